@@ -1,4 +1,5 @@
 //! The `deepspan` command. A custom distribution adds its components to [`factories`] and calls [`main`].
+#![warn(missing_docs)]
 
 mod adopt;
 mod cli;

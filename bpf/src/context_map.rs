@@ -63,10 +63,22 @@ impl SharedControl {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ContextLocation {
     /// At `tp + offset`.
-    Static { offset: i64 },
+    Static {
+        /// In bytes, and negative on x86-64.
+        offset: i64,
+    },
     /// At `*(*(tp + dtv_pointer) + dtv_entry) + offset`, all in bytes. With glibc, the vector of
     /// a thread that has not used the library `may_be_short` of that entry.
-    Dynamic { dtv_pointer: i64, dtv_entry: i64, offset: i64, may_be_short: bool },
+    Dynamic {
+        /// From the thread pointer to the address of the thread's vector of blocks.
+        dtv_pointer: i64,
+        /// From the start of that vector to the library's entry.
+        dtv_entry: i64,
+        /// From the start of the library's block to the pointer.
+        offset: i64,
+        /// The vector's length must be checked before the entry is read.
+        may_be_short: bool,
+    },
 }
 
 /// Where a process has the span of each of its threads.
@@ -122,6 +134,7 @@ impl ContextMap {
         Ok(())
     }
 
+    /// Stops the probe from reading that process's spans. Does nothing if it is not in the table.
     pub fn remove(&self, pid: u32, start_ticks: u64) {
         if self.map.delete(ProcessKey { pid: pid.into(), start_ticks }.bytes()).is_ok() {
             self.announce();

@@ -11,20 +11,27 @@ use crate::disks::Selection;
 use crate::loader::{LoadError, ProbeOptions, THROTTLE_PROGRAM};
 use crate::probe::Probe;
 
+/// How one check of [`diagnose`] came out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
+    /// Nothing needs to change.
     Ok,
     /// The probe runs, but misses something.
     Warning,
+    /// The probe cannot run.
     Failed,
 }
 
+/// The outcome of one check, as `deepspan doctor` shows it.
 #[derive(Debug, Clone)]
 pub struct Finding {
     /// `BTF`, `kernel`, `privileges`, `probe`, `throttling`, `waits` or `devices`.
     pub subject: &'static str,
+    /// Whether it keeps the probe from running.
     pub status: Status,
+    /// What was found, in words.
     pub detail: String,
+    /// What to change. None if all is well.
     pub remedy: Option<String>,
 }
 

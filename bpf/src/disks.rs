@@ -14,7 +14,9 @@ const MAX_STACK_DEPTH: usize = 16;
 /// How the probe treats a disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
+    /// Its I/O is not reported.
     Ignored,
+    /// Its requests are reported.
     Traced,
     /// It passes its I/O on to a traced disk, so the owner is noted here.
     Stacked,
@@ -83,6 +85,7 @@ impl Selection {
         prefixes.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
+    /// How to treat the disk `name`. One that `takes_requests` has a queue of its own, unlike a volume.
     pub fn mode(&self, name: &str, takes_requests: bool) -> Mode {
         if takes_requests || name.starts_with("nvme") {
             return if self.selects(name) { Mode::Traced } else { Mode::Ignored };
@@ -92,10 +95,12 @@ impl Selection {
         if leaves.iter().any(|leaf| self.selects(leaf)) { Mode::Stacked } else { Mode::Ignored }
     }
 
+    /// Whether sysfs has a block device of this name now.
     pub fn exists(&self, name: &str) -> bool {
         self.root.join(name).exists()
     }
 
+    /// What sysfs says about the disk `name`. `index` becomes its [`Device::index`].
     pub fn describe(&self, name: &str, index: u32) -> Device {
         let directory = self.root.join(name);
         let controller = directory.join("device");
@@ -123,6 +128,7 @@ impl Selection {
         }
     }
 
+    /// In bytes. 512 if sysfs does not say.
     pub fn logical_block_size(&self, name: &str) -> u64 {
         let size = attribute(&self.root.join(name), "queue/logical_block_size");
         size.and_then(|size| size.parse().ok()).unwrap_or(512)

@@ -22,6 +22,7 @@ const MAX_RINGS: usize = 64;
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 pub(crate) const THROTTLE_PROGRAM: &str = "bio_throttled";
 
+/// What is fixed when the probe is loaded.
 #[derive(Debug, Clone, Default)]
 pub struct ProbeOptions {
     /// From [`Selection::prefixes`](crate::disks::Selection::prefixes).
@@ -40,7 +41,9 @@ pub struct ProbeOptions {
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{cause}; {remedy}")]
 pub struct LoadError {
+    /// What stands in the way, in words for an operator.
     pub cause: String,
+    /// What the operator should change.
     pub remedy: String,
 }
 

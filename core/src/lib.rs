@@ -2,6 +2,7 @@
 //!
 //! A component needs three things from here: [`config::Section`] to read its settings, a trait
 //! from [`engine`] to implement, and the [`data`] that flows through it.
+#![warn(missing_docs)]
 
 pub mod config;
 pub mod data;

@@ -2,6 +2,7 @@
 //!
 //! A [`Source`] visits the spans in files, [`analyse`] makes a [`Report`] of them in one pass,
 //! [`collect`] fetches the few traces that are drawn, and [`render`] writes text, JSON or HTML.
+#![warn(missing_docs)]
 
 mod analysis;
 mod io;

@@ -14,35 +14,48 @@ const MAX_TEXT: usize = 256;
 const MAX_ATTRIBUTES: usize = 64;
 const MAX_LINKS: usize = 16;
 
+/// A span as it is drawn, with its text cut to a bounded length.
 #[derive(Debug, Clone, Serialize)]
 pub struct Span {
+    /// Its id within the trace.
     #[serde(serialize_with = "as_text")]
     pub span_id: SpanId,
+    /// Empty for a root.
     #[serde(skip)]
     pub parent: SpanId,
     /// Zero for a root, and for a span whose parent is missing.
     pub depth: usize,
+    /// Cut to 256 characters.
     pub name: String,
+    /// Its resource's `service.name`, or empty.
     pub service: String,
+    /// Since the Unix epoch.
     #[serde(skip)]
     pub start_ns: u64,
     /// From the start of the trace.
     pub offset_ns: u64,
+    /// Zero for a span that ends before it starts.
     pub duration_ns: u64,
     /// The status message of a span that failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The first 64, with their values as text.
     #[serde(serialize_with = "as_map")]
     pub attributes: Vec<(String, String)>,
+    /// The trace ids of its first 16 links, in hex.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub linked_traces: Vec<String>,
+    /// None unless the span is an I/O.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub io: Option<SpanIo>,
 }
 
+/// What only the span of an I/O has.
 #[derive(Debug, Clone, Serialize)]
 pub struct SpanIo {
+    /// What the request was, in a few words.
     pub description: String,
+    /// The part of its time before issue. Zero if that was not recorded.
     pub queue_ns: u64,
     /// Only for a slow I/O.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,6 +90,7 @@ impl Span {
         }
     }
 
+    /// None unless this is a slow I/O.
     pub fn verdict(&self) -> Option<&Verdict> {
         self.io.as_ref()?.verdict.as_ref()
     }
@@ -88,11 +102,15 @@ impl Span {
     }
 }
 
+/// The spans of one trace, in the order in which they are drawn.
 #[derive(Debug, Clone, Serialize)]
 pub struct Trace {
+    /// The id that its spans share.
     #[serde(serialize_with = "as_text")]
     pub trace_id: TraceId,
+    /// When its earliest span began.
     pub start_time_unix_nano: u64,
+    /// From the earliest start to the latest end.
     pub duration_ns: u64,
     /// Depth first, siblings by start time.
     pub spans: Vec<Span>,

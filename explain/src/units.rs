@@ -12,6 +12,7 @@ pub fn duration(ns: u64) -> String {
     }
 }
 
+/// Three significant digits in a binary unit, such as `1.5 MiB`.
 pub fn bytes(bytes: u64) -> String {
     let units = ["B", "KiB", "MiB", "GiB", "TiB"];
     let power = (bytes.max(1).ilog2() as usize / 10).min(units.len() - 1);
@@ -32,6 +33,7 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
+/// To a whole percent, but `<1%` and `>99%` where rounding would say none or all.
 pub fn percent(part: u64, whole: u64) -> String {
     match 100.0 * part as f64 / whole.max(1) as f64 {
         share if part > 0 && share < 0.5 => "<1%".into(),

@@ -36,18 +36,26 @@ const FABRIC_LOSS: &[(&str, &str)] = &[
 const FABRIC_CONGESTION: &[(&str, &str)] =
     &[("fabric.pause.frames", "pause frame"), ("fabric.cnp.packets", "congestion notification")];
 
+/// What a slow I/O is put down to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
+    /// It waited in this host before the driver got it, or its writer was throttled.
     HostQueueing,
+    /// Other I/O was filling the device, perhaps that of the same process.
     Neighbour,
+    /// It was a cache flush or part of a journal commit.
     FlushOrJournal,
+    /// The drive stalled, hung, or was slow with little else to do.
     Device,
+    /// The network to a remote drive lost or held back packets meanwhile.
     Fabric,
+    /// The evidence does not single out a cause.
     Unknown,
 }
 
 impl Cause {
+    /// In the order of the variants, so that `cause as usize` indexes it.
     pub const ALL: [Self; 6] = [
         Self::HostQueueing,
         Self::Neighbour,
@@ -57,6 +65,7 @@ impl Cause {
         Self::Unknown,
     ];
 
+    /// A few words for a heading, such as `a busy neighbour`.
     pub fn title(self) -> &'static str {
         match self {
             Self::HostQueueing => "host queueing",
@@ -72,22 +81,32 @@ impl Cause {
 /// The process that did most of the other I/O.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Neighbour {
+    /// The kernel's name for it.
     pub comm: String,
+    /// Zero if it was not recorded.
     pub pid: u64,
+    /// How many requests it had on the device during the wait.
     pub requests: u64,
+    /// The size of those requests together.
     pub bytes: u64,
 }
 
+/// Why one I/O was slow, with the evidence.
 #[derive(Debug, Clone, Serialize)]
 pub struct Verdict {
+    /// The class of the explanation.
     pub cause: Cause,
+    /// The explanation, in a sentence or two.
     pub summary: String,
+    /// Sentences that say what was measured.
     pub evidence: Vec<String>,
+    /// None unless the cause is a neighbour, and one process made at least half of the traffic.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub neighbour: Option<Neighbour>,
 }
 
 impl Verdict {
+    /// Judges `io` by the `attributes` of its span.
     pub fn on(io: &Io<'_>, attributes: Attributes<'_>) -> Self {
         Facts::read(io, attributes).verdict()
     }

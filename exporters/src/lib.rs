@@ -1,4 +1,5 @@
 //! The exporters of deepspan.
+#![warn(missing_docs)]
 
 mod clickhouse;
 mod debug;

@@ -1,4 +1,5 @@
 //! The extensions of deepspan.
+#![warn(missing_docs)]
 
 mod auth;
 pub mod file_storage;

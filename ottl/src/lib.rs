@@ -2,6 +2,7 @@
 //!
 //! [`Statements`] and [`Conditions`] compile text for one [`Context`]. They run on the [`view`],
 //! which processors that do not use the language share.
+#![warn(missing_docs)]
 
 mod compile;
 mod expression;
@@ -52,4 +53,5 @@ impl From<String> for Error {
     }
 }
 
+/// The outcome of running OTTL on one item.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

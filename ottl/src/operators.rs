@@ -6,13 +6,20 @@ use jiff::SignedDuration;
 
 use crate::{Error, Result, Value};
 
+/// An operator that compares two values. Unlike types are unequal, except for ints and doubles.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Comparison {
+    /// `==`, which also compares lists and maps.
     Equal,
+    /// `!=`, the only one that holds for unlike types or NaN.
     NotEqual,
+    /// `<`. Strings and bytes are ordered byte by byte.
     Less,
+    /// `<=`, which also holds for two nils.
     LessOrEqual,
+    /// `>`. True is greater than false.
     Greater,
+    /// `>=`, which also holds for two nils.
     GreaterOrEqual,
 }
 
@@ -53,11 +60,16 @@ impl Comparison {
     }
 }
 
+/// An operator on numbers, times and durations. An int with a double gives a double.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arithmetic {
+    /// `+`, also of two durations or of a time and a duration.
     Add,
+    /// `-`. Two times give a duration.
     Subtract,
+    /// `*`, of numbers only.
     Multiply,
+    /// `/`. Ints round towards zero, and dividing by zero is an error.
     Divide,
 }
 

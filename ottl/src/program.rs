@@ -18,6 +18,7 @@ pub enum ErrorMode {
     /// Report it and go on to the next one.
     #[default]
     Ignore,
+    /// Go on to the next one without a word.
     Silent,
     /// Fail the whole batch.
     Propagate,
@@ -39,7 +40,9 @@ impl TryFrom<String> for ErrorMode {
 /// The failures that [`ErrorMode::Ignore`] passed over.
 #[derive(Debug, Default)]
 pub struct Failures {
+    /// One for each statement or condition that failed, on each item.
     pub count: u64,
+    /// The earliest, with the text that failed, for the log.
     pub first: Option<Error>,
 }
 
@@ -65,6 +68,7 @@ impl ErrorMode {
 pub struct LoadError {
     /// The start of the statement or condition.
     pub text: String,
+    /// What is wrong with it, with control characters escaped.
     pub reason: String,
 }
 
@@ -166,6 +170,7 @@ impl Conditions {
         Ok(Self { context: compiler.context, error_mode, conditions })
     }
 
+    /// The context that was given or inferred, whose items these must be run on.
     pub fn context(&self) -> Context {
         self.context
     }
@@ -239,6 +244,7 @@ impl Statements {
         })
     }
 
+    /// The context that was given or inferred, whose items these must be run on.
     pub fn context(&self) -> Context {
         self.guard.context
     }

@@ -13,17 +13,27 @@ use crate::{Error, Result};
 /// Text or bytes, borrowed from the request or the program until something changes them.
 pub type Text<'a> = Cow<'a, [u8]>;
 
+/// What an expression gives. It borrows from the request or the program where it can.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Value<'a> {
+    /// No value, as of an attribute that is absent.
     #[default]
     Nil,
+    /// What a condition gives.
     Bool(bool),
+    /// Arithmetic on it wraps, as in Go.
     Int(i64),
+    /// It may be NaN or infinite.
     Double(f64),
+    /// Text, which senders do not always keep to UTF-8.
     Str(Text<'a>),
+    /// Binary data, written `0x...` in a statement.
     Bytes(Text<'a>),
+    /// Its elements may differ in type.
     List(Vec<Value<'a>>),
+    /// Attributes, or a map within one.
     Map(Map<'a>),
+    /// A moment, and the offset from UTC in which it is shown.
     Time(Timestamp, Offset),
     /// Nanoseconds.
     Duration(i64),
@@ -100,6 +110,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Copies whatever it borrows, so that it can outlive the request.
     pub fn into_owned(self) -> Value<'static> {
         match self {
             Self::Nil => Value::Nil,
@@ -117,6 +128,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Its type as error messages put it, such as `an int`.
     pub fn type_name(&self) -> &'static str {
         match self {
             Self::Nil => "nil",

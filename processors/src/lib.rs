@@ -1,4 +1,5 @@
 //! The processors and connectors of deepspan.
+#![warn(missing_docs)]
 
 mod batch;
 mod consistent;

@@ -1,4 +1,5 @@
 //! The receivers of deepspan.
+#![warn(missing_docs)]
 
 #[cfg(target_os = "linux")]
 mod fabric;

@@ -18,6 +18,7 @@ pub trait ServerAuth: Send + Sync + 'static {
 
 /// Adds credentials to a request.
 pub trait ClientAuth: Send + Sync + 'static {
+    /// Called for each request, on the task that sends it. An error fails that attempt.
     fn authorize(&self, headers: &mut HeaderMap) -> Result<()>;
 }
 

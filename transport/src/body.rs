@@ -17,12 +17,16 @@ const UNCOUNTED_ROOM: usize = 1 << 20;
 /// Why a message could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum BodyError {
+    /// It is over this many bytes, before or after decompression.
     #[error("the message is larger than the limit of {0} bytes")]
     TooLarge(usize),
+    /// Its framing or compression is invalid, for this reason.
     #[error("{0}")]
     Malformed(String),
+    /// The stream failed before the message's end, for this reason.
     #[error("the message was cut short: {0}")]
     Cut(String),
+    /// The client did not send it in the time allowed.
     #[error("the message arrived too slowly")]
     TooSlow,
     /// There is no memory for it now.
@@ -42,6 +46,7 @@ impl BodyError {
         }
     }
 
+    /// What to answer with. Only the errors that a retry can mend get 503.
     pub fn http_status(&self) -> StatusCode {
         match self {
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
@@ -61,7 +66,9 @@ impl From<hyper::Error> for BodyError {
 /// A whole message. It counts against the memory budget until this is dropped.
 #[derive(Debug)]
 pub struct Received {
+    /// After decompression.
     pub bytes: Bytes,
+    /// Keep it for as long as `bytes` is held.
     pub reservation: Reservation,
 }
 

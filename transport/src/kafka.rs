@@ -11,6 +11,7 @@ use serde::Deserialize;
 /// librdkafka properties. Values may be secrets.
 pub type Properties = Vec<(&'static str, String)>;
 
+/// The Collector's topic for `signal`, where the config names none.
 pub fn default_topic(signal: Signal) -> &'static str {
     match signal {
         Signal::Traces => "otlp_spans",
@@ -19,6 +20,7 @@ pub fn default_topic(signal: Signal) -> &'static str {
     }
 }
 
+/// A duration as librdkafka's `.ms` properties take it, rounded down.
 pub fn milliseconds(duration: GoDuration) -> String {
     duration.0.as_millis().to_string()
 }
@@ -30,10 +32,12 @@ pub struct FaultLog {
 }
 
 impl FaultLog {
+    /// A log whose lines name the component of `context`.
     pub fn new(context: &Context) -> Self {
         Self { component: context.id.clone(), throttle: LogThrottle::default() }
     }
 
+    /// Warns of a reason that librdkafka gave, at most once every ten seconds.
     pub fn log(&self, reason: &str) {
         // The client follows each cause with a summary that would use up the throttle.
         if !reason.contains("brokers are down") && self.throttle.allow() {
@@ -42,15 +46,19 @@ impl FaultLog {
     }
 }
 
+/// How an export request is written in a Kafka message.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Encoding {
+    /// Protobuf, as OTLP sends it.
     #[default]
     OtlpProto,
+    /// OTLP/JSON.
     OtlpJson,
 }
 
 impl Encoding {
+    /// The value of one message. For protobuf, nothing is copied.
     pub fn encode(self, payload: &Payload) -> Bytes {
         match self {
             Self::OtlpProto => payload.bytes().clone(),
@@ -62,6 +70,7 @@ impl Encoding {
         }
     }
 
+    /// Reads and validates the value of one message.
     pub fn decode(self, signal: Signal, message: &[u8]) -> anyhow::Result<Payload> {
         Ok(match self {
             Self::OtlpProto => Payload::parse(signal, Bytes::copy_from_slice(message))?,
@@ -70,6 +79,7 @@ impl Encoding {
     }
 }
 
+/// Which brokers to reach, and with what credentials.
 #[derive(Clone, Deserialize)]
 #[serde(default)]
 pub struct ClientSettings {
@@ -126,6 +136,7 @@ struct Tls {
 }
 
 impl ClientSettings {
+    /// Reads the keys that both components have, including `tls`, `auth` and `metadata`.
     pub fn read(section: &mut Section<'_>) -> Self {
         let mut settings: Self = section.read();
         section.check(!settings.brokers.is_empty(), "brokers", "at least one is needed");
@@ -156,6 +167,7 @@ impl ClientSettings {
         settings
     }
 
+    /// What to configure the client with. Empty values are left out.
     pub fn properties(&self) -> Properties {
         let mut properties = vec![
             ("bootstrap.servers", self.brokers.join(",")),

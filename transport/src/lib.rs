@@ -2,6 +2,7 @@
 //!
 //! Each side has a settings type that reads the Collector's keys from a config section, and whose
 //! `build` gives a [`Server`] around a handler, or a client. Building opens no socket.
+#![warn(missing_docs)]
 
 mod auth;
 mod body;

@@ -3,6 +3,7 @@
 use deepspan_core::data::Signal;
 use serde::Deserialize;
 
+/// The gRPC method that takes `signal`'s export requests.
 pub fn grpc_path(signal: Signal) -> &'static str {
     match signal {
         Signal::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
@@ -15,12 +16,15 @@ pub fn grpc_path(signal: Signal) -> &'static str {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Encoding {
+    /// Binary protobuf.
     #[default]
     Proto,
+    /// OTLP/JSON, in which ids are hex.
     Json,
 }
 
 impl Encoding {
+    /// The `Content-Type` to send it with.
     pub fn content_type(self) -> &'static str {
         match self {
             Self::Proto => "application/x-protobuf",

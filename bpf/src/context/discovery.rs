@@ -30,7 +30,9 @@ const LAST_PAUSE: Duration = Duration::from_secs(30);
 /// Keeps the thread to a tenth of a core, whatever the processes look like.
 const REST_PER_WORK: u32 = 9;
 
+/// The self-metrics that [`Discovery`] updates.
 pub struct DiscoveryMetrics {
+    /// How many processes are known to publish their active spans.
     pub publishers: Gauge,
     /// Processes whose context could not be read, in the order of [`Problem::REASONS`].
     pub problems: [Counter; Problem::REASONS.len()],
@@ -46,6 +48,7 @@ pub struct Discovery {
 }
 
 impl Discovery {
+    /// Starts the thread, which writes to `table` where each process publishes.
     pub fn start(table: ContextMap, metrics: DiscoveryMetrics) -> io::Result<Self> {
         Self::start_counting(table, metrics, Default::default())
     }

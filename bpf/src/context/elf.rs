@@ -25,9 +25,12 @@ const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const DT_RELACOUNT: u64 = 0x6fff_fff9;
 const STT_TLS: u8 = 6;
 
+/// The architectures whose thread-local storage is understood.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Machine {
+    /// The executable's block lies below the thread pointer.
     X86_64,
+    /// The executable's block lies above the thread pointer.
     Arm64,
 }
 
@@ -37,13 +40,22 @@ pub enum Slot {
     /// This far from the thread pointer.
     Static(i64),
     /// In the block that the C library allocates for `module`.
-    Dynamic { module: u64, offset: u64 },
+    Dynamic {
+        /// The loader's number for the object, from 1.
+        module: u64,
+        /// Bytes from the start of the block.
+        offset: u64,
+    },
 }
 
+/// What [`find`] learns about an object that defines the symbol.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Definition {
+    /// From the object's ELF header.
     pub machine: Machine,
+    /// False if the object is a shared library.
     pub in_executable: bool,
+    /// Where each thread has its copy.
     pub slot: Slot,
 }
 

@@ -13,13 +13,18 @@ pub(crate) struct GoLayout {
 /// Why a helper that is loaded does less than it should.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limit {
+    /// The Go helper does not know this runtime's layout, and has turned itself off.
     GoRuntimeUnknown,
+    /// Node does file I/O through io_uring, where its span is not followed.
     NodeUsesUring,
+    /// This build of Node has no symbols for libuv's thread pool.
     NodeWithoutSymbols,
+    /// The kernel refused the uprobes that follow Node's thread pool.
     UprobesRefused,
 }
 
 impl Limit {
+    /// In the order of the variants, so that `limit as usize` indexes it.
     pub const ALL: [Self; 4] = [
         Self::GoRuntimeUnknown,
         Self::NodeUsesUring,
@@ -32,6 +37,7 @@ impl Limit {
         ["go_runtime_unknown", "node_io_uring", "node_no_symbols", "uprobes_refused"][self as usize]
     }
 
+    /// What is wrong, as a clause for a message to the operator.
     pub fn cause(self) -> &'static str {
         match self {
             Self::GoRuntimeUnknown => {
@@ -49,6 +55,7 @@ impl Limit {
         }
     }
 
+    /// What the operator can do about it.
     pub fn remedy(self) -> &'static str {
         match self {
             Self::GoRuntimeUnknown => "update the helper; it needs x86-64",

@@ -6,12 +6,14 @@ const MAX_BYTES: u64 = 32 << 20;
 const MAX_OBJECTS: usize = 2048;
 const MAX_PROCESS_CONTEXTS: usize = 8;
 
+/// The places in a process that are worth reading.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Mappings {
     /// Addresses. Each library that publishes one may have a mapping of its own.
     pub process_contexts: Vec<u64>,
     /// Where the files that have executable code begin.
     pub objects: Vec<u64>,
+    /// Its C library is musl, whose thread-local storage is laid out unlike glibc's.
     pub uses_musl: bool,
 }
 

@@ -3,19 +3,23 @@
 use std::cell::Cell;
 use std::io;
 
+/// Bytes by address. They are untrusted, and any read may fail.
 pub trait Memory {
     /// Fills all of `buffer`, or returns None.
     fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()>;
 
+    /// The `N` bytes at `address`, or None unless all can be read.
     fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         self.read(address, &mut bytes).map(|()| bytes)
     }
 
+    /// Four bytes in this machine's order, at any alignment.
     fn u32(&self, address: u64) -> Option<u32> {
         self.array(address).map(u32::from_ne_bytes)
     }
 
+    /// Eight bytes in this machine's order, at any alignment.
     fn u64(&self, address: u64) -> Option<u64> {
         self.array(address).map(u64::from_ne_bytes)
     }

@@ -26,17 +26,22 @@ pub use memory::{Image, Memory};
 /// Why a process's context cannot be read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
+    /// The kernel does not let us read its memory.
     #[error("its memory may not be read; deepspan needs CAP_SYS_PTRACE")]
     Denied,
+    /// Its process context is malformed, or changed while it was read.
     #[error("its OpenTelemetry process context is malformed or being rewritten")]
     BadProcessContext,
+    /// Its threads publish in a layout that this release does not know.
     #[error("its `threadlocal.schema_version` is not one that deepspan reads")]
     UnknownSchema,
+    /// It says that its threads publish, but `otel_thread_ctx_v1` was not found.
     #[error(
         "it exports no usable `otel_thread_ctx_v1`; link an executable with \
          -Wl,--export-dynamic-symbol=otel_thread_ctx_v1"
     )]
     NoSymbol,
+    /// The probe has no room for another process.
     #[error("the probe's table of processes is full")]
     TableFull,
 }

@@ -11,11 +11,14 @@ const ATTRIBUTES: u32 = 2;
 /// The names that one record layout has had.
 const SCHEMAS: [&str; 3] = ["tlsdesc_v1_dev", "tlsdesc_v1", "tls_v1"];
 
+/// The start of the `OTEL_CTX` mapping, which says where the payload is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Header {
+    /// In bytes, at most 1 MiB.
     pub payload_size: u32,
     /// Changes with each update.
     pub published_ns: u64,
+    /// The payload's address in that process.
     pub payload: u64,
 }
 
@@ -47,6 +50,7 @@ pub enum Threads {
     AtOffset(i64),
 }
 
+/// Reads an encoded `ProcessContext`. Fails only for a record layout that is not known.
 pub fn parse_payload(payload: &[u8]) -> Result<Threads, Problem> {
     let attributes = Attributes::new(payload, ATTRIBUTES);
     let Some(schema) = attributes.get("threadlocal.schema_version") else {

@@ -4,6 +4,7 @@ use deepspan_core::data::attributes;
 
 const GOT: usize = 0x700;
 
+/// Overwrites `image` from byte `at`, in this machine's order. Panics if the words do not fit.
 pub fn put(image: &mut [u8], at: usize, words: &[u64]) {
     let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
     image[at..at + bytes.len()].copy_from_slice(&bytes);
@@ -26,6 +27,7 @@ pub fn object(machine: u64, kind: u64, got: [u64; 2]) -> Vec<u8> {
     image
 }
 
+/// A process context at address zero, with `schema` as its `threadlocal.schema_version`.
 pub fn published(schema: Option<&str>) -> Vec<u8> {
     let mut image = vec![0; 32];
     attributes::put(&mut image, 2, "other", 1_i64);
@@ -37,6 +39,7 @@ pub fn published(schema: Option<&str>) -> Vec<u8> {
     image
 }
 
+/// A `/proc/PID/maps` with an executable, musl, two process contexts and a malformed line.
 pub const MAPS: &[u8] = b"\
 1000-2000 r--p 00000000 08:01 11 /app/my server (deleted)
 2000-3000 r-xp 00001000 08:01 11 /app/my server (deleted)

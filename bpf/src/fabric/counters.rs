@@ -4,16 +4,24 @@ use std::collections::BTreeMap;
 
 use super::dcb::Dcb;
 
+/// Something that a network card counts, whatever its vendor calls it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Counter {
+    /// Frames that ask the other end to stop sending, for the link or for one priority.
     PauseFrames,
+    /// The time spent paused.
     PauseMicroseconds,
     /// As the card itself detects them.
     PauseStorms,
+    /// Packets that the card dropped, as for lack of buffers.
     Discards,
+    /// Packets marked as having met congestion.
     EcnMarks,
+    /// RoCE's CNP packets, which ask a sender to slow down.
     CongestionNotifications,
+    /// Timeouts and sequence errors that made RDMA send again.
     RdmaRetransmits,
+    /// RDMA packets that arrived out of order, as after a loss.
     RdmaOutOfSequence,
 }
 
@@ -33,15 +41,21 @@ impl Counter {
     }
 }
 
+/// Which way the counted traffic went, as this host sees it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Direction {
+    /// From the network to this host.
     Receive,
+    /// From this host to the network.
     Transmit,
 }
 
+/// Names one counter of a port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Series {
+    /// What is counted.
     pub counter: Counter,
+    /// Whether it was received or sent.
     pub direction: Direction,
     /// None for the whole link.
     pub priority: Option<u8>,
@@ -50,6 +64,7 @@ pub struct Series {
 /// The counters of one port at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Reading {
+    /// Running totals, which a driver may reset.
     pub values: BTreeMap<Series, u64>,
     /// A bit for each priority that has PFC on.
     pub lossless: u8,

@@ -15,6 +15,7 @@ pub fn interfaces() -> Vec<String> {
     names_in(&Path::new(SYSFS_CLASSES).join("net"))
 }
 
+/// The sources of one interface's counters: ethtool, DCB and RDMA.
 pub struct Port {
     interface: String,
     ethtool: Option<Ethtool>,

@@ -32,6 +32,7 @@ pub struct Watch {
 }
 
 impl Watch {
+    /// Takes a first sample and starts a thread, which ends when the result is dropped.
     pub fn start() -> Self {
         let (stop, stopped) = mpsc::channel();
         let watch = Self { paths: Arc::default(), _stop: stop };

@@ -12,13 +12,17 @@ use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags,
 use super::explain;
 use super::janitor::Janitor;
 
+/// A filesystem that can be made on a scratch disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Filesystem {
+    /// Needs `mkfs.ext4`, from e2fsprogs.
     Ext4,
+    /// Needs `mkfs.xfs`, from xfsprogs.
     Xfs,
 }
 
 impl Filesystem {
+    /// As `mount` and `mkfs` spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ext4 => "ext4",
@@ -66,6 +70,7 @@ impl Mounted {
         Ok(Self { directory, _janitor: janitor })
     }
 
+    /// The temporary directory on which it is mounted.
     pub fn path(&self) -> &Path {
         &self.directory
     }

@@ -4,13 +4,20 @@ use crate::btf::Types;
 
 pub(crate) const PROGRAM_PREFIX: &str = "wait_";
 
+/// A group of programs that follows one kind of wait, if the kernel has what it needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
+    /// Sleeps and wake-ups, which lead from one thread to another's I/O.
     Scheduler,
+    /// Reads and sends, which pair calls with their replies.
     Sockets,
+    /// Keeps a wait whole when a signal interrupts it.
     Signals,
+    /// Follows waits through the kernel's work queues.
     WorkItems,
+    /// Follows waits for POSIX file locks, such as SQLite's.
     FileLocks,
+    /// Pauses of writers that have dirtied too many pages.
     DirtyThrottle,
 }
 
@@ -26,6 +33,7 @@ const SOCKET_FUNCTIONS: [(&str, &str, usize); 4] = [
 ];
 
 impl Hook {
+    /// In the order in which they are attached.
     pub const ALL: [Self; 6] = [
         Self::Scheduler,
         Self::Sockets,

@@ -7,18 +7,26 @@ use serde::ser::{Serialize, Serializer};
 /// A YAML value. A settings struct may hold one, to read a part of its config by hand.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Node {
+    /// `null`, or a key with nothing after it.
     #[default]
     Null,
+    /// `true` or `false`.
     Bool(bool),
+    /// Wide enough for any `i64` or `u64`.
     Int(i128),
+    /// A number that is not written as an integer.
     Float(f64),
+    /// A string.
     Text(String),
+    /// A YAML sequence.
     List(Vec<Node>),
     /// In the order written.
     Map(Vec<(String, Node)>),
     /// The result of a lone `${...}`: parsed as YAML, though a string setting gets the text.
     Expanded {
+        /// What the text means as YAML.
         value: Box<Node>,
+        /// What the reference stood for, unparsed.
         text: String,
     },
 }
@@ -32,6 +40,7 @@ impl Node {
         }
     }
 
+    /// True also for a reference that expanded to null.
     pub fn is_null(&self) -> bool {
         matches!(self.plain(), Self::Null)
     }
@@ -152,6 +161,7 @@ impl KeyPath {
         Self(self.0.iter().cloned().chain(steps).collect())
     }
 
+    /// The keys and list indexes, from the root down.
     pub fn steps(&self) -> &[String] {
         &self.0
     }

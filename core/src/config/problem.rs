@@ -5,18 +5,25 @@ use std::fmt;
 use super::KeyPath;
 use crate::text::printable;
 
+/// Whether a problem stops the config from being used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Severity {
+    /// It is reported, and the config still runs.
     Warning,
+    /// The config is refused.
     Error,
 }
 
+/// One thing that is wrong with a config, and where.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
+    /// Whether it stops the config from being used.
     pub severity: Severity,
     /// The file and line, once known.
     pub place: Option<String>,
+    /// The key at fault. Empty if it concerns the whole config.
     pub path: KeyPath,
+    /// What is wrong, without the place or the path.
     pub message: String,
 }
 
@@ -30,14 +37,17 @@ impl fmt::Display for Problem {
     }
 }
 
+/// Errors and warnings, in the order in which they were found.
 #[derive(Debug, Clone, Default)]
 pub struct Problems(pub(super) Vec<Problem>);
 
 impl Problems {
+    /// Records an error at `path`, unless the same one is there already.
     pub fn error(&mut self, path: KeyPath, message: impl fmt::Display) {
         self.add(Severity::Error, path, message);
     }
 
+    /// Records a warning at `path`, unless the same one is there already.
     pub fn warn(&mut self, path: KeyPath, message: impl fmt::Display) {
         self.add(Severity::Warning, path, message);
     }
@@ -49,22 +59,27 @@ impl Problems {
         }
     }
 
+    /// Adds all of `other`, without looking for repeats.
     pub fn append(&mut self, mut other: Problems) {
         self.0.append(&mut other.0);
     }
 
+    /// Forgets the problems for which `keep` returns false.
     pub fn retain(&mut self, keep: impl FnMut(&Problem) -> bool) {
         self.0.retain(keep);
     }
 
+    /// The problems that stop the config from being used.
     pub fn errors(&self) -> impl Iterator<Item = &Problem> {
         self.0.iter().filter(|problem| problem.severity == Severity::Error)
     }
 
+    /// The problems with which the config can still run.
     pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
         self.0.iter().filter(|problem| problem.severity == Severity::Warning)
     }
 
+    /// Whether the config must be refused.
     pub fn has_errors(&self) -> bool {
         self.errors().next().is_some()
     }

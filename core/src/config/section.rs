@@ -22,6 +22,7 @@ pub struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
+    /// Begins to read `node`. Problems are reported under `path`, its place in the config.
     pub fn new(node: &'a Node, path: KeyPath) -> Self {
         Self { node, path, findings: RefCell::default() }
     }
@@ -116,6 +117,7 @@ impl<'a> Section<'a> {
         self.findings.get_mut().problems.error(self.path.join(key), message);
     }
 
+    /// As [`error`](Self::error), for something that does not stop the config from running.
     pub fn warn(&mut self, key: &str, message: impl fmt::Display) {
         self.findings.get_mut().problems.warn(self.path.join(key), message);
     }

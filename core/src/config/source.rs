@@ -31,12 +31,14 @@ impl Default for Loader {
 /// A merged and expanded config.
 #[derive(Debug, Clone, Default)]
 pub struct Document {
+    /// The top-level map, with keys such as `receivers` and `service`.
     pub root: Node,
     /// The name and text of each location, in order.
     sources: Vec<(String, String)>,
 }
 
 impl Loader {
+    /// Takes variables from `lookup` in place of the process's environment.
     pub fn with_environment(
         self,
         lookup: impl Fn(&str) -> Option<String> + Send + Sync + 'static,
@@ -44,6 +46,7 @@ impl Loader {
         Self { environment: Box::new(lookup), ..self }
     }
 
+    /// Gives the paths of `file:` locations to `read` in place of the filesystem.
     pub fn with_files(
         self,
         read: impl Fn(&str) -> Result<Vec<u8>, String> + Send + Sync + 'static,
@@ -51,6 +54,7 @@ impl Loader {
         Self { files: Box::new(read), ..self }
     }
 
+    /// Allows `http:` and `https:` locations. `download` is given the whole URL.
     pub fn with_download(
         self,
         download: impl Fn(&str) -> Result<Vec<u8>, String> + Send + Sync + 'static,

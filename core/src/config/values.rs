@@ -14,12 +14,15 @@ use super::de::{SECRET_MARKER, TOGGLE_MARKER};
 pub struct GoDuration(pub Duration);
 
 impl GoDuration {
+    /// No time, which many settings take to mean no limit.
     pub const ZERO: Self = Self(Duration::ZERO);
 
+    /// Whole seconds, as for a setting's default.
     pub const fn from_secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
 
+    /// Whole milliseconds, as for a setting's default.
     pub const fn from_millis(milliseconds: u64) -> Self {
         Self(Duration::from_millis(milliseconds))
     }
@@ -111,10 +114,12 @@ impl<'de> Deserialize<'de> for GoDuration {
 pub struct Secret(String);
 
 impl Secret {
+    /// The text itself. Keep it out of logs and errors.
     pub fn expose(&self) -> &str {
         &self.0
     }
 
+    /// True if the setting was left out or is empty.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

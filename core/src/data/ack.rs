@@ -51,6 +51,7 @@ impl Drop for Shared {
 pub struct Ack(SmallVec<[Arc<Shared>; 1]>);
 
 impl Ack {
+    /// A duty to send with a batch, and the end on which its outcome arrives.
     pub fn new(until: Until) -> (Self, AckReceiver) {
         let (notify, receiver) = oneshot::channel();
         let shared = Shared { until, outcome: Mutex::new(Ok(())), notify: Some(notify) };
@@ -63,10 +64,12 @@ impl Ack {
         self.0.is_empty()
     }
 
+    /// Whether anybody waits [`Until::Accepted`], and so cannot wait long.
     pub fn has_waiting_client(&self) -> bool {
         self.0.iter().any(|shared| shared.until == Until::Accepted)
     }
 
+    /// Takes over the duties of `other`, whose data has been joined to this one's.
     pub fn merge(&mut self, mut other: Ack) {
         for shared in other.0.drain(..) {
             if !self.0.last().is_some_and(|last| Arc::ptr_eq(last, &shared)) {
@@ -94,6 +97,7 @@ impl Ack {
         self.0.clear();
     }
 
+    /// This part of the data was not delivered. The receiver hears once every copy is finished.
     pub fn fail(mut self, refusal: &Refusal) {
         self.0.drain(..).for_each(|shared| shared.fail(refusal));
     }
@@ -120,6 +124,7 @@ impl std::fmt::Debug for Ack {
 pub struct AckReceiver(oneshot::Receiver<Outcome>);
 
 impl AckReceiver {
+    /// Resolves once every copy of the [`Ack`] is finished, with a failure if any of them failed.
     pub async fn wait(self) -> Result<(), Refusal> {
         self.0.await.unwrap_or_else(|_| Err(Refusal::retryable("the data was not delivered")))
     }

@@ -10,16 +10,21 @@ use super::wire::{self, Fields, Put, Wire};
 /// An attribute value, borrowed from OTLP bytes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Value<'a> {
+    /// No value is set.
     Empty,
     /// Text, which senders do not always keep to UTF-8.
     Str(&'a [u8]),
+    /// OTLP's `bool_value`.
     Bool(bool),
+    /// OTLP's `int_value`, which is always signed.
     Int(i64),
+    /// OTLP's `double_value`, which may be NaN or infinite.
     Double(f64),
     /// An encoded `ArrayValue`; see [`Value::elements`].
     Array(&'a [u8]),
     /// An encoded `KeyValueList`; see [`Value::entries`].
     Map(&'a [u8]),
+    /// Binary data, which is shown as base64.
     Bytes(&'a [u8]),
 }
 
@@ -56,6 +61,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// None unless it is text and valid UTF-8.
     #[inline]
     pub fn as_str(&self) -> Option<&'a str> {
         match *self {
@@ -64,6 +70,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// None for any other type: doubles and text are not converted.
     #[inline]
     pub fn as_int(&self) -> Option<i64> {
         match *self {

@@ -9,12 +9,16 @@ use super::{Ack, Logs, Metrics, Payload, Sender, Signal, Spans, Traces};
 /// The telemetry in a batch.
 #[derive(Debug, Clone)]
 pub enum Data {
+    /// Spans, and I/O rows that have not become spans yet.
     Traces(Traces),
+    /// An encoded request of metrics.
     Metrics(Metrics),
+    /// An encoded request of log records.
     Logs(Logs),
 }
 
 impl Data {
+    /// The kind of pipeline that carries it.
     pub fn signal(&self) -> Signal {
         match self {
             Self::Traces(_) => Signal::Traces,
@@ -87,8 +91,11 @@ impl From<Logs> for Data {
 /// Telemetry with its sender and the duty to report on it.
 #[derive(Debug, Clone)]
 pub struct Batch {
+    /// The spans, metrics or log records.
     pub data: Data,
+    /// Who sent it. Keep it with the data, so that tenants stay apart.
     pub sender: Arc<Sender>,
+    /// Must be passed on or finished: dropping it counts as a failure.
     pub ack: Ack,
     /// The sender has already been told that this data was accepted, so it cannot be asked to
     /// retry. Limits that push back on senders let such a batch through.
@@ -101,15 +108,18 @@ impl Batch {
         Self::from_sender(data, Sender::anonymous())
     }
 
+    /// A batch from `sender`, on which nobody waits.
     pub fn from_sender(data: impl Into<Data>, sender: Arc<Sender>) -> Self {
         Self { data: data.into(), sender, ack: Ack::default(), promised: false }
     }
 
+    /// Attaches the duty to report on it, in place of any that it had.
     pub fn with_ack(self, ack: Ack) -> Self {
         Self { ack, ..self }
     }
 }
 
+/// Whether sending the same data again can help.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RefusalKind {
     /// The sender should try again later: gRPC `UNAVAILABLE`, HTTP 503.
@@ -122,15 +132,18 @@ pub enum RefusalKind {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
+    /// Decides the status that the sender gets.
     pub kind: RefusalKind,
     /// Shown to the sender.
     pub message: Cow<'static, str>,
+    /// How long the sender is asked to wait. None leaves that to the sender.
     pub retry_after: Option<Duration>,
     /// Set by the engine once a promised batch that was refused has been counted as lost.
     pub counted: bool,
 }
 
 impl Refusal {
+    /// Asks the sender to try again, when it chooses.
     pub fn retryable(message: impl Into<Cow<'static, str>>) -> Self {
         Self {
             kind: RefusalKind::Retryable,
@@ -140,6 +153,7 @@ impl Refusal {
         }
     }
 
+    /// Tells the sender not to send this data again.
     pub fn permanent(message: impl Into<Cow<'static, str>>) -> Self {
         Self {
             kind: RefusalKind::Permanent,

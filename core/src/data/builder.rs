@@ -31,6 +31,7 @@ pub struct SpansBuilder {
 }
 
 impl SpansBuilder {
+    /// Copies `span`, under its own resource and scope.
     #[inline]
     pub fn push(&mut self, span: SpanRef<'_>) {
         self.push_encoded(span.scope, span.bytes);
@@ -54,10 +55,12 @@ impl SpansBuilder {
         self.count += 1;
     }
 
+    /// The number of spans added so far.
     pub fn len(&self) -> usize {
         self.count
     }
 
+    /// True until a span is added.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }

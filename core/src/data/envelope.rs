@@ -41,14 +41,17 @@ macro_rules! envelope {
                 Self { bytes: bytes.into(), items: parts.map(Self::len).sum() }
             }
 
+            /// The request as protobuf.
             pub fn bytes(&self) -> &Bytes {
                 &self.bytes
             }
 
+            /// The number of data points or log records.
             pub fn len(&self) -> usize {
                 self.items
             }
 
+            /// True if it has no items, though it may have resources and scopes.
             pub fn is_empty(&self) -> bool {
                 self.items == 0
             }

@@ -21,6 +21,7 @@ macro_rules! id {
                 }
             }
 
+            /// None unless `text` has exactly two hex digits for each byte of the id.
             pub fn from_hex(text: &str) -> Option<Self> {
                 let mut id = [0; $length];
                 hex::decode_to_slice(text, &mut id).ok().map(|()| Self(id))
@@ -73,7 +74,9 @@ id!(
 /// Names one span.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct SpanContext {
+    /// The trace that the span is in.
     pub trace_id: TraceId,
+    /// Unique only within its trace.
     pub span_id: SpanId,
 }
 

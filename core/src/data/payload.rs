@@ -6,16 +6,22 @@ use bytes::Bytes;
 
 use super::{Logs, Metrics, Spans, WireError, schema, validate};
 
+/// A kind of telemetry. Each pipeline carries one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Signal {
+    /// Spans, and the I/O that becomes spans.
     Traces,
+    /// Metrics, which are counted by their data points.
     Metrics,
+    /// Log records.
     Logs,
 }
 
 impl Signal {
+    /// Every signal that a pipeline can carry, which leaves out profiles.
     pub const ALL: &[Signal] = &[Self::Traces, Self::Metrics, Self::Logs];
 
+    /// As configs spell it, such as `traces`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Traces => "traces",
@@ -33,6 +39,7 @@ impl Signal {
         }
     }
 
+    /// The fields of its OTLP export request.
     pub fn request_schema(self) -> &'static schema::Message {
         match self {
             Self::Traces => &schema::TRACES_REQUEST,
@@ -51,8 +58,11 @@ impl fmt::Display for Signal {
 /// A valid OTLP export request: what receivers parse and exporters send. Cloning copies no data.
 #[derive(Debug, Clone)]
 pub enum Payload {
+    /// An `ExportTraceServiceRequest`, with its index.
     Traces(Spans),
+    /// An `ExportMetricsServiceRequest`.
     Metrics(Metrics),
+    /// An `ExportLogsServiceRequest`.
     Logs(Logs),
 }
 
@@ -103,6 +113,7 @@ impl Payload {
         Self::parse_current(self.signal(), repaired.into()).unwrap_or(self)
     }
 
+    /// The kind of pipeline that carries it.
     pub fn signal(&self) -> Signal {
         match self {
             Self::Traces(_) => Signal::Traces,
@@ -129,6 +140,7 @@ impl Payload {
         }
     }
 
+    /// What it counts for in the memory budget: its bytes, and for spans their index.
     pub fn memory_bytes(&self) -> usize {
         match self {
             Self::Traces(spans) => spans.memory_bytes(),

@@ -44,6 +44,7 @@ impl Resource {
         Arc::new(Self { header, hash })
     }
 
+    /// A resource with these attributes, and no schema URL.
     pub fn with_attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Arc<Self> {
         let mut header = Vec::new();
         header.put_message(1, |out| {
@@ -52,11 +53,13 @@ impl Resource {
         Self::from_header(header)
     }
 
+    /// The encoded fields of its `ResourceSpans`, but for the scopes.
     #[inline]
     pub fn header(&self) -> &[u8] {
         &self.header
     }
 
+    /// What describes the spans' source, such as `service.name`.
     #[inline]
     pub fn attributes(&self) -> Attributes<'_> {
         Attributes::new(wire::bytes_field(&self.header, 1), 1)
@@ -91,22 +94,26 @@ impl Scope {
         Arc::new(scope)
     }
 
+    /// A scope under `resource`, with a name and nothing else.
     pub fn named(resource: Arc<Resource>, name: &str) -> Arc<Self> {
         let mut header = Vec::new();
         header.put_message(1, |out| out.put_bytes_field(1, name.as_bytes()));
         Self::from_header(resource, header)
     }
 
+    /// What this scope sits under.
     #[inline]
     pub fn resource(&self) -> &Arc<Resource> {
         &self.resource
     }
 
+    /// The encoded fields of its `ScopeSpans`, but for the spans.
     #[inline]
     pub fn header(&self) -> &[u8] {
         &self.header
     }
 
+    /// The instrumentation scope's name, or empty. It may not be UTF-8.
     pub fn name(&self) -> &[u8] {
         wire::bytes_field(wire::bytes_field(&self.header, 1), 1)
     }

@@ -7,10 +7,13 @@ use std::sync::{Arc, LazyLock, OnceLock};
 /// The other end of a connection. One value is shared by all of a connection's requests.
 #[derive(Debug, Default)]
 pub struct Peer {
+    /// The client's address. None on a unix socket.
     pub remote: Option<SocketAddr>,
+    /// The address on which it reached us. None on a unix socket.
     pub local: Option<SocketAddr>,
     /// From the credentials of a unix socket, in this process's PID namespace.
     pub unix_pid: Option<u32>,
+    /// Set by the connection's first request.
     pub greeting: OnceLock<Greeting>,
 }
 
@@ -34,10 +37,12 @@ impl Metadata {
         self.iter().filter(move |(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
+    /// Each name with its value. A name comes once for each value that it has.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
+    /// True if there are no headers.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -83,6 +88,7 @@ impl Sender {
         ANONYMOUS.clone()
     }
 
+    /// Whether their headers and identities are equal, so that their data may be merged.
     pub fn same_tenant(&self, other: &Self) -> bool {
         self.metadata == other.metadata && self.auth == other.auth
     }

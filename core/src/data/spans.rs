@@ -14,27 +14,38 @@ use super::{Resource, Scope, SpanContext, SpanId, TraceId, schema, validate};
 /// Nesting depth of a span: request, resource, scope, span.
 const SPAN_DEPTH: u32 = 3;
 
+/// How a span says that its work ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum StatusCode {
+    /// It says nothing, or has a code that is not known.
     #[default]
     Unset,
+    /// It was marked as a success.
     Ok,
+    /// It failed.
     Error,
 }
 
 /// The fields of a span that are read without touching its bytes.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SpanEntry {
+    /// Empty if the sender gave none.
     pub trace_id: TraceId,
+    /// Empty if the sender gave none.
     pub span_id: SpanId,
     /// Empty for a root span.
     pub parent_span_id: SpanId,
+    /// Since the Unix epoch, by the sender's clock.
     pub start_ns: u64,
+    /// Since the Unix epoch. Nothing checks that it is after the start.
     pub end_ns: u64,
     /// OTLP's `SpanKind`; 0 for a value that does not fit.
     pub kind: u8,
+    /// The code of its status, without the message.
     pub status: StatusCode,
+    /// Lets readers skip the search for events.
     pub has_events: bool,
+    /// Lets readers skip the search for links.
     pub has_links: bool,
     scope: u32,
     offset: u32,
@@ -45,11 +56,13 @@ pub struct SpanEntry {
 }
 
 impl SpanEntry {
+    /// Zero for a span that ends before it starts.
     #[inline]
     pub fn duration_ns(&self) -> u64 {
         self.end_ns.saturating_sub(self.start_ns)
     }
 
+    /// The ids by which children and links name this span.
     #[inline]
     pub fn context(&self) -> SpanContext {
         SpanContext { trace_id: self.trace_id, span_id: self.span_id }
@@ -122,9 +135,11 @@ fn offset_in(outer: &[u8], inner: &[u8]) -> u32 {
 /// One span with what it sits under. Dereferences to its [`SpanEntry`].
 #[derive(Debug, Clone, Copy)]
 pub struct SpanRef<'a> {
+    /// Its ids, times, kind and status, already read.
     pub entry: &'a SpanEntry,
     /// The encoded `Span` that `entry` was read from.
     pub bytes: &'a [u8],
+    /// Its instrumentation scope, which leads to its resource.
     pub scope: &'a Arc<Scope>,
 }
 
@@ -138,12 +153,14 @@ impl std::ops::Deref for SpanRef<'_> {
 }
 
 impl<'a> SpanRef<'a> {
+    /// As the sender wrote it, which may not be UTF-8.
     #[inline]
     pub fn name(&self) -> &'a [u8] {
         let start = self.entry.name_offset as usize;
         self.bytes.get(start..start + self.entry.name_length as usize).unwrap_or_default()
     }
 
+    /// What describes the span's source, such as its service.
     #[inline]
     pub fn resource(&self) -> &'a Arc<Resource> {
         self.scope.resource()
@@ -155,15 +172,18 @@ impl<'a> SpanRef<'a> {
         self.entry.scope as usize
     }
 
+    /// Its own attributes, without those of its scope and resource.
     #[inline]
     pub fn attributes(&self) -> Attributes<'a> {
         Attributes::new(self.bytes, 9)
     }
 
+    /// The W3C `tracestate` text, or empty.
     pub fn trace_state(&self) -> &'a [u8] {
         wire::bytes_field(self.bytes, 3)
     }
 
+    /// OTLP's `SpanFlags`, whose low byte is the W3C trace flags.
     pub fn flags(&self) -> u32 {
         wire::number_field(self.bytes, 16) as u32
     }
@@ -183,6 +203,7 @@ impl<'a> SpanRef<'a> {
         })
     }
 
+    /// Decodes to a struct, which loses unknown fields.
     pub fn decode(&self) -> Span {
         validate::decode(self.bytes, &schema::SPAN)
     }
@@ -246,16 +267,19 @@ impl Spans {
         Self { bytes: bytes.into(), index: Arc::new(index) }
     }
 
+    /// The request as protobuf.
     #[inline]
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
 
+    /// The number of spans.
     #[inline]
     pub fn len(&self) -> usize {
         self.index.entries.len()
     }
 
+    /// True if it has no spans, though it may have resources and scopes.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.index.entries.is_empty()
@@ -270,21 +294,25 @@ impl Spans {
             + self.scopes().iter().map(scope_bytes).sum::<usize>()
     }
 
+    /// One for each `ScopeSpans` in the request, in order. Some may be equal.
     #[inline]
     pub fn scopes(&self) -> &[Arc<Scope>] {
         &self.index.scopes
     }
 
+    /// The index: one entry for each span, in order.
     #[inline]
     pub fn entries(&self) -> &[SpanEntry] {
         &self.index.entries
     }
 
+    /// The span of that entry in [`entries`](Self::entries). None past the end.
     #[inline]
     pub fn get(&self, position: usize) -> Option<SpanRef<'_>> {
         self.index.entries.get(position).map(|entry| self.span(entry))
     }
 
+    /// The spans in the order of the request.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = SpanRef<'_>> + Clone {
         self.index.entries.iter().map(|entry| self.span(entry))

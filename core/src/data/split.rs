@@ -7,11 +7,14 @@ use super::{Payload, Signal};
 /// The most that one request may hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SplitLimits {
+    /// Spans, data points or log records.
     pub items: usize,
+    /// Of protobuf, before compression.
     pub bytes: usize,
 }
 
 impl SplitLimits {
+    /// Leaves every request whole.
     pub const NONE: Self = Self { items: usize::MAX, bytes: usize::MAX };
     /// What a stock gRPC server accepts.
     pub const GRPC: Self = Self { items: usize::MAX, bytes: 4 << 20 };

@@ -9,6 +9,7 @@ use super::{Spans, SpansBuilder};
 /// component calls [`into_spans`](Self::into_spans).
 #[derive(Debug, Clone, Default)]
 pub struct Traces {
+    /// What is already OTLP, such as the spans that applications sent.
     pub spans: Spans,
     /// I/O that no join has looked at.
     pub rows: Vec<IoRow>,

@@ -1,7 +1,9 @@
 //! The units of metrics, as OTLP's UCUM symbols and as Prometheus's words.
 
+/// Pairs of a UCUM symbol and its Prometheus word.
 pub type Table = &'static [(&'static str, &'static str)];
 
+/// Units that stand alone, or before a `/`.
 #[rustfmt::skip]
 pub const MAIN: Table = &[
     ("d", "days"), ("h", "hours"), ("min", "minutes"), ("s", "seconds"), ("ms", "milliseconds"),

@@ -3,18 +3,25 @@
 /// Why bytes are not a valid OTLP message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum WireError {
+    /// The bytes end in the middle of a field.
     #[error("the message is cut short")]
     Truncated,
+    /// A varint does not fit in 64 bits.
     #[error("a varint is longer than 64 bits")]
     BadVarint,
+    /// A tag has field number zero, is too large, or has a wire type that proto3 lacks.
     #[error("a field has an invalid number or wire type")]
     BadTag,
+    /// The named field is not encoded as its type requires.
     #[error("field {0} has the wrong wire type")]
     WrongType(&'static str),
+    /// The named field, such as an id, has a length that its type does not allow.
     #[error("field {0} has the wrong length")]
     WrongLength(&'static str),
+    /// Messages nest deeper than [`MAX_DEPTH`](super::MAX_DEPTH).
     #[error("values are nested too deeply")]
     TooDeep,
+    /// Offsets into it would not fit in 32 bits.
     #[error("the message is larger than 4 GiB")]
     TooLarge,
 }
@@ -22,16 +29,22 @@ pub enum WireError {
 /// The payload of one field.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Wire<'a> {
+    /// An integer, a bool or an enum.
     Varint(u64),
+    /// A `fixed64` or an `sfixed64`, or the bits of a `double`.
     Fixed64(u64),
+    /// A string, bytes, a nested message or a packed list.
     Bytes(&'a [u8]),
+    /// A `fixed32` or an `sfixed32`, or the bits of a `float`.
     Fixed32(u32),
 }
 
 /// One field of a message.
 #[derive(Debug, Clone, Copy)]
 pub struct Field<'a> {
+    /// Which field of its message this is.
     pub number: u32,
+    /// What follows the tag, without any length prefix.
     pub value: Wire<'a>,
     /// The whole field, tag included, for copying it unchanged.
     pub raw: &'a [u8],
@@ -172,12 +185,17 @@ pub fn delimited_len(length: usize) -> usize {
 
 /// Appends protobuf fields to a buffer.
 pub trait Put {
+    /// A varint without a tag, as in a packed list.
     fn put_varint(&mut self, value: u64);
+    /// An integer, a bool or an enum. It is written even if it is zero.
     fn put_varint_field(&mut self, number: u32, value: u64);
+    /// Eight bytes, such as a time or the bits of a double.
     fn put_fixed64_field(&mut self, number: u32, value: u64);
+    /// Four bytes, such as a span's flags.
     fn put_fixed32_field(&mut self, number: u32, value: u32);
     /// The tag and length of a field whose body the caller writes next.
     fn put_length_prefix(&mut self, number: u32, length: usize);
+    /// A string, bytes, or a message that is already encoded.
     fn put_bytes_field(&mut self, number: u32, bytes: &[u8]);
     /// A nested message of a length that is not known in advance.
     fn put_message(&mut self, number: u32, body: impl FnOnce(&mut Self));

@@ -31,6 +31,7 @@ impl Default for MemoryBudget {
 }
 
 impl MemoryBudget {
+    /// A budget of its own with nothing counted. The limits are in bytes.
     pub fn new(soft_limit: usize, hard_limit: usize) -> Self {
         Self(Arc::new(State {
             used: AtomicUsize::new(0),
@@ -42,6 +43,7 @@ impl MemoryBudget {
         }))
     }
 
+    /// Replaces both limits, in bytes, for every clone of this budget.
     pub fn set_limits(&self, soft_limit: usize, hard_limit: usize) {
         self.0.soft_limit.store(soft_limit, Relaxed);
         self.0.hard_limit.store(hard_limit, Relaxed);
@@ -72,6 +74,7 @@ impl MemoryBudget {
         self.0.resident_too_high.store(too_high, Relaxed);
     }
 
+    /// The bytes of all reservations together.
     pub fn used(&self) -> usize {
         self.0.used.load(Relaxed)
     }
@@ -82,6 +85,7 @@ impl MemoryBudget {
         self.0.soft_limit.load(Relaxed)
     }
 
+    /// The bytes above which even promised data is shed.
     pub fn hard_limit(&self) -> usize {
         self.0.hard_limit.load(Relaxed)
     }
@@ -115,6 +119,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    /// What this counts for now.
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
+/// One moment, on two clocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Now {
     /// For deadlines. Never steps; its zero is arbitrary.
@@ -12,6 +13,7 @@ pub struct Now {
 }
 
 impl Now {
+    /// Reads the system's clocks. A processor uses the time that it is given instead.
     pub fn read() -> Self {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

@@ -38,6 +38,7 @@ pub trait Receiver: Send + Sync + 'static {
 /// one that does while the stages after it have no room, so it never has to retry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Holding {
+    /// It passes each batch on, or drops it, before it returns.
     Nothing,
     /// For a moment. A batch that still has a waiting client is bound for a disk queue, and should
     /// be passed on at once.
@@ -56,6 +57,7 @@ pub trait Processor: Send + Sync + 'static {
     /// If this makes a refusal of its own for a promised batch, the engine counts the loss.
     fn process(&self, batch: Batch, now: Now, next: &Next) -> Result<(), Refusal>;
 
+    /// How long this keeps data. One that keeps any must say so.
     fn holding(&self) -> Holding {
         Holding::Nothing
     }
@@ -91,6 +93,7 @@ pub trait Processor: Send + Sync + 'static {
         None
     }
 
+    /// Does the work that is due by time, such as releasing what was held.
     fn tick(&self, _now: Now, _next: &Next) {}
 
     /// Whether ticks may pause until the next batch. Waking is most of an idle process's CPU.
@@ -113,10 +116,12 @@ pub trait Processor: Send + Sync + 'static {
 /// A service outside the pipelines. Extensions start first and stop last.
 #[async_trait]
 pub trait Extension: Send + Sync + 'static {
+    /// Opens files and ports, before any pipeline starts. An error fails the start.
     async fn start(&self) -> Result<()> {
         Ok(())
     }
 
+    /// Releases what `start` opened, once the components that use it have stopped.
     async fn stop(&self) {}
 
     /// Told when every pipeline has started, and when they are about to stop.
@@ -136,6 +141,7 @@ impl Capabilities {
         self.0.push(Box::new(capability));
     }
 
+    /// None unless a capability was added as exactly `T`.
     pub fn get<T: ?Sized + 'static>(&self) -> Option<Arc<T>> {
         self.0.iter().find_map(|capability| capability.downcast_ref()).cloned()
     }

@@ -21,6 +21,7 @@ pub enum Confirmation {
 /// What the stages downstream ask of those before them. Only a reload changes it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Needs {
+    /// What a client must wait for before it is answered.
     pub confirmation: Confirmation,
     /// A stage reads `Sender::peer`, so batches from different connections must stay apart.
     pub peer: bool,
@@ -46,6 +47,7 @@ pub trait Consumer: Send + Sync + 'static {
         Ok(())
     }
 
+    /// What this stage and those after it ask of the ones before.
     fn needs(&self) -> Needs {
         Needs::default()
     }
@@ -68,6 +70,7 @@ pub struct Next {
 }
 
 impl Next {
+    /// Leads to `consumer`, whose needs are read once, now.
     pub fn new(consumer: Arc<dyn Consumer>) -> Self {
         Self::needing(consumer.needs(), consumer)
     }
@@ -102,10 +105,12 @@ impl Next {
         let _ = self.send(Batch { promised: true, ..batch });
     }
 
+    /// Whether the rest of the pipeline has room for more from senders.
     pub fn ready(&self) -> Result<(), Refusal> {
         self.consumer.ready()
     }
 
+    /// What the rest of the pipeline asks of this stage.
     pub fn needs(&self) -> Needs {
         self.needs.unwrap_or_else(|| self.consumer.needs())
     }

@@ -14,10 +14,15 @@ use crate::telemetry::{Counter, Registry};
 /// What all components of one graph share.
 #[derive(Clone, Default)]
 pub struct Environment {
+    /// Where components register their self-metrics.
     pub metrics: Registry,
+    /// Components count the bytes that they hold against this.
     pub budget: MemoryBudget,
+    /// What `--feature-gates` turned on or off.
     pub feature_gates: FeatureGates,
+    /// The faults that components have reported.
     pub health: Health,
+    /// What components leave for their successors during a reload.
     pub spares: Spares,
     /// The config is only being checked, perhaps on a machine without its files.
     pub(super) runs_elsewhere: bool,
@@ -26,14 +31,17 @@ pub struct Environment {
 }
 
 impl Environment {
+    /// An environment with the default memory budget, and no extensions yet.
     pub fn new(metrics: Registry, feature_gates: BTreeMap<String, bool>) -> Self {
         Self { metrics, feature_gates: feature_gates.into(), ..Self::default() }
     }
 
+    /// Lets components find what `id` offers, through [`Context::extension`].
     pub fn add_extension(&self, id: ComponentId, capabilities: Capabilities) {
         self.extensions.write().insert(id, capabilities);
     }
 
+    /// What the component `id` is built with. It is in no pipeline.
     pub fn context(&self, kind: Kind, id: ComponentId) -> Context {
         Context { kind, id, pipeline: None, uses: Uses::default(), environment: self.clone() }
     }
@@ -51,7 +59,9 @@ impl Environment {
 /// One component's view of the graph. Dereferences to the [`Environment`].
 #[derive(Clone)]
 pub struct Context {
+    /// Whether the component is a receiver, a processor and so on.
     pub kind: Kind,
+    /// Its name in the config, such as `otlp/backup`.
     pub id: ComponentId,
     /// For a processor, the pipeline that this instance is in.
     pub pipeline: Option<ComponentId>,

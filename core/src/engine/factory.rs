@@ -13,21 +13,30 @@ use crate::data::Signal;
 
 /// One type of component. `S` is a signal, or for a connector a pair of them: from and to.
 pub struct Factory<C: ?Sized, S: 'static = Signal> {
+    /// The type that configs name, such as `otlp` in `otlp/backup`.
     pub name: &'static str,
     /// Older spellings of the name.
     pub aliases: &'static [&'static str],
+    /// What it can carry. Empty for an extension.
     pub signals: &'static [S],
     /// Reads and checks the settings, reporting problems to the section.
     pub read: fn(&mut Section<'_>) -> Box<C>,
 }
 
+/// A type of receiver, for [`Factories::receivers`].
 pub type ReceiverFactory = Factory<dyn ReceiverConfig>;
+/// A type of processor, for [`Factories::processors`].
 pub type ProcessorFactory = Factory<dyn ProcessorConfig>;
+/// A type of exporter, for [`Factories::exporters`].
 pub type ExporterFactory = Factory<dyn ExporterConfig>;
+/// A type of connector, with the pairs of signals that it joins.
 pub type ConnectorFactory = Factory<dyn ConnectorConfig, (Signal, Signal)>;
+/// A type of extension, for [`Factories::extensions`].
 pub type ExtensionFactory = Factory<dyn ExtensionConfig>;
 
+/// A receiver's checked settings, from which it is built.
 pub trait ReceiverConfig: Send + Sync {
+    /// Called once. `outputs` lead to every pipeline that lists the receiver.
     fn build(&self, context: &Context, outputs: Outputs) -> Result<Box<dyn Receiver>>;
 
     /// Whether the receiver uses [`Outputs::profiles`].
@@ -36,6 +45,7 @@ pub trait ReceiverConfig: Send + Sync {
     }
 }
 
+/// A processor's checked settings, from which its instances are built.
 pub trait ProcessorConfig: Send + Sync {
     /// Called once for each pipeline that lists the processor.
     fn build(&self, context: &Context, signal: Signal) -> Result<Arc<dyn Processor>>;
@@ -52,10 +62,12 @@ pub trait ProcessorConfig: Send + Sync {
     }
 }
 
+/// An exporter's checked settings, from which it is built.
 pub trait ExporterConfig: Send + Sync {
     /// Called once. The instance serves every signal, each through its own queue.
     fn build(&self, context: &Context) -> Result<Arc<dyn Exporter>>;
 
+    /// The queue, retries and timeout that the engine puts in front of it.
     fn delivery(&self) -> Delivery;
 
     /// Whether the exporter implements [`Exporter::export_profiles`].
@@ -75,6 +87,7 @@ pub trait ExporterConfig: Send + Sync {
     }
 }
 
+/// A connector's checked settings, from which its instances are built.
 pub trait ConnectorConfig: Send + Sync {
     /// Called once for each pair of signals that the connector joins.
     fn build(&self, context: &Context, from: Signal, to: Signal) -> Result<Arc<dyn Processor>>;
@@ -85,6 +98,7 @@ pub trait ConnectorConfig: Send + Sync {
     }
 }
 
+/// An extension's checked settings, from which it is built.
 pub trait ExtensionConfig: Send + Sync {
     /// `context` reaches the extensions that were built before this one: first those that need no other.
     fn build(&self, context: &Context) -> Result<Arc<dyn Extension>>;
@@ -93,9 +107,14 @@ pub trait ExtensionConfig: Send + Sync {
 /// The components that a binary contains.
 #[derive(Default)]
 pub struct Factories {
+    /// The types that a config may use under `receivers`.
     pub receivers: Vec<ReceiverFactory>,
+    /// The types that a config may use under `processors`.
     pub processors: Vec<ProcessorFactory>,
+    /// The types that a config may use under `exporters`.
     pub exporters: Vec<ExporterFactory>,
+    /// The types that a config may use under `connectors`.
     pub connectors: Vec<ConnectorFactory>,
+    /// The types that a config may use under `extensions`.
     pub extensions: Vec<ExtensionFactory>,
 }

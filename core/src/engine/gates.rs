@@ -25,6 +25,7 @@ impl FeatureGates {
         self.given.get(name)
     }
 
+    /// The gates that were given, but that no component has asked about.
     pub fn without_effect(&self) -> impl Iterator<Item = &str> {
         self.given.keys().filter(|name| !self.consulted.lock().contains(*name)).map(String::as_str)
     }

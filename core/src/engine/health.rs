@@ -11,7 +11,9 @@ use super::{ComponentId, Kind};
 /// What is wrong with a component that is still running, and may recover.
 #[derive(Debug, Clone)]
 pub struct Fault {
+    /// The latest thing that the component reported.
     pub message: String,
+    /// When it began to fail, whatever it has reported since.
     pub since: SystemTime,
 }
 
@@ -29,10 +31,12 @@ struct Board {
 pub struct Health(Arc<Mutex<Board>>);
 
 impl Health {
+    /// The members of each running pipeline, and the extensions.
     pub fn groups(&self) -> Vec<Group> {
         self.0.lock().groups.clone()
     }
 
+    /// None while the component works.
     pub fn fault(&self, kind: Kind, id: &ComponentId) -> Option<Fault> {
         self.0.lock().faults.get(&(kind, id.clone())).cloned()
     }

@@ -3,16 +3,23 @@
 use std::fmt;
 use std::str::FromStr;
 
+/// The role of a component, which decides its section of the config.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
+    /// Brings data into pipelines.
     Receiver,
+    /// Changes, holds or drops data within a pipeline.
     Processor,
+    /// Sends data out at the end of pipelines.
     Exporter,
+    /// Ends some pipelines and begins others.
     Connector,
+    /// A service outside the pipelines.
     Extension,
 }
 
 impl Kind {
+    /// In the singular, as logs and metric labels have it: `receiver`.
     pub fn name(self) -> &'static str {
         self.section().trim_end_matches('s')
     }
@@ -35,10 +42,12 @@ impl Kind {
 pub struct ComponentId(String);
 
 impl ComponentId {
+    /// The part before any `/`, which picks the factory.
     pub fn type_name(&self) -> &str {
         self.0.split('/').next().unwrap_or_default()
     }
 
+    /// The whole id, such as `otlp/backup`.
     pub fn as_str(&self) -> &str {
         &self.0
     }

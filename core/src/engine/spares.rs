@@ -13,12 +13,14 @@ type ByName = HashMap<String, Box<dyn Any + Send>>;
 pub struct Spares(Arc<Mutex<Option<ByName>>>);
 
 impl Spares {
+    /// Keeps `spare` for a successor. Outside a reload it is dropped at once.
     pub fn leave<T: Send + 'static>(&self, name: String, spare: T) {
         if let Some(spares) = &mut *self.0.lock() {
             spares.insert(name, Box::new(spare));
         }
     }
 
+    /// Takes what was left under `name`. None if nothing was, or if it is not a `T`.
     pub fn take<T: 'static>(&self, name: &str) -> Option<T> {
         self.0.lock().as_mut()?.remove(name)?.downcast().ok().map(|spare| *spare)
     }

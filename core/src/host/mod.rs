@@ -29,11 +29,13 @@ static KERNEL_MAPPED_BYTES: AtomicUsize = AtomicUsize::new(0);
 pub struct KernelMapping(usize);
 
 impl KernelMapping {
+    /// Counts `bytes` until the result is dropped.
     pub fn note(bytes: usize) -> Self {
         KERNEL_MAPPED_BYTES.fetch_add(bytes, Relaxed);
         Self(bytes)
     }
 
+    /// The sum of all that are alive in this process.
     pub fn total_bytes() -> usize {
         KERNEL_MAPPED_BYTES.load(Relaxed)
     }

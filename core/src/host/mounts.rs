@@ -9,7 +9,9 @@ pub struct Mount {
     pub device: (u32, u32),
     /// The directory of the filesystem that is mounted, which a bind mount makes other than `/`.
     pub root: String,
+    /// The directory on which it is mounted, as that process sees it.
     pub point: String,
+    /// By the options of this mount, whatever those of its filesystem.
     pub is_read_only: bool,
     /// Such as `ext4`.
     pub kind: String,

@@ -6,34 +6,41 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use super::Sample;
 
+/// A count that only grows. Clones share it.
 #[derive(Debug, Clone, Default)]
 pub struct Counter(Arc<AtomicU64>);
 
 impl Counter {
+    /// Counts `count` more, without a lock.
     #[inline]
     pub fn add(&self, count: usize) {
         self.0.fetch_add(count as u64, Relaxed);
     }
 
+    /// The total so far.
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
 
+/// A level that goes up and down. Clones share it.
 #[derive(Debug, Clone, Default)]
 pub struct Gauge(Arc<AtomicI64>);
 
 impl Gauge {
+    /// Replaces the level.
     #[inline]
     pub fn set(&self, value: i64) {
         self.0.store(value, Relaxed);
     }
 
+    /// Moves the level, down if `change` is negative.
     #[inline]
     pub fn add(&self, change: i64) {
         self.0.fetch_add(change, Relaxed);
     }
 
+    /// The level now.
     pub fn get(&self) -> i64 {
         self.0.load(Relaxed)
     }
@@ -47,6 +54,7 @@ struct Buckets {
     sum: AtomicU64,
 }
 
+/// Counts values in fixed buckets. Clones share them.
 #[derive(Debug, Clone)]
 pub struct Histogram(Arc<Buckets>);
 
@@ -56,6 +64,7 @@ impl Histogram {
         Self(Arc::new(Buckets { bounds, counts, sum: AtomicU64::new(0) }))
     }
 
+    /// Counts `value` in the first bucket whose bound it does not exceed.
     pub fn record(&self, value: u64) {
         self.0.counts[self.0.bounds.partition_point(|bound| *bound < value)].fetch_add(1, Relaxed);
         self.0.sum.fetch_add(value, Relaxed);

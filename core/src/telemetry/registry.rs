@@ -15,14 +15,20 @@ pub type Labels = Vec<(&'static str, String)>;
 /// share a series labelled `otel_metric_overflow`.
 const MAX_SERIES: usize = 2000;
 
+/// The value of one series at one moment.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Sample {
+    /// A total that only grows.
     Counter(f64),
+    /// A level that may go up or down.
     Gauge(f64),
     /// `counts` are per bucket, with one more than `bounds`.
     Histogram {
+        /// The largest value of each bucket, ascending.
         bounds: &'static [u64],
+        /// The values in each bucket alone. The last has those above every bound.
         counts: Vec<u64>,
+        /// Of all the values recorded.
         sum: u64,
     },
 }
@@ -30,15 +36,20 @@ pub enum Sample {
 /// A unit that a reader may ask to have appended to a name that lacks it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
+    /// For a length of time.
     Seconds,
+    /// For an amount of memory.
     Bytes,
 }
 
 /// One metric at one moment.
 #[derive(Debug, Clone)]
 pub struct Family {
+    /// As it was registered, so a counter's has no `_total`.
     pub name: String,
+    /// The description that readers are shown.
     pub help: &'static str,
+    /// One sample for each set of labels.
     pub series: Vec<(Labels, Sample)>,
 }
 
@@ -82,10 +93,12 @@ impl Registry {
         instrument!(self, Counter, Counter::default(), name, help, labels)
     }
 
+    /// The gauge with this name and these labels, which starts at zero.
     pub fn gauge(&self, name: &str, help: &'static str, labels: &[(&'static str, &str)]) -> Gauge {
         instrument!(self, Gauge, Gauge::default(), name, help, labels)
     }
 
+    /// `bounds` are the buckets' largest values, ascending. A series that exists keeps its own.
     pub fn histogram(
         &self,
         name: &str,
@@ -132,6 +145,7 @@ impl Registry {
         series.entry(labels).or_insert(fresh).clone()
     }
 
+    /// Reads every metric that has a series, in order of name.
     pub fn snapshot(&self) -> Vec<Family> {
         // Observers may take their component's locks, so they run outside ours.
         let metrics = self.0.lock().clone();
@@ -169,6 +183,7 @@ impl Registry {
 }
 
 impl Family {
+    /// Judged by its first series, as all are of one kind.
     pub fn is_counter(&self) -> bool {
         matches!(self.series.first(), Some((_, Sample::Counter(_))))
     }

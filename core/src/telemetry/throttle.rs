@@ -11,6 +11,7 @@ const INTERVAL: Duration = Duration::from_secs(10);
 pub struct LogThrottle(Mutex<Option<Instant>>);
 
 impl LogThrottle {
+    /// Whether to log now. A true answer starts the next ten seconds.
     pub fn allow(&self) -> bool {
         let mut last = self.0.lock();
         let due = last.is_none_or(|last| last.elapsed() >= INTERVAL);

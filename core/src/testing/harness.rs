@@ -34,6 +34,7 @@ pub struct Sink {
 }
 
 impl Sink {
+    /// A sink, and the [`Next`] that leads to it.
     pub fn new() -> (Arc<Self>, Next) {
         let sink = Arc::new(Self::default());
         (sink.clone(), Next::new(sink))
@@ -44,6 +45,7 @@ impl Sink {
         *self.refusal.lock() = refusal;
     }
 
+    /// Takes the batches that have arrived, leaving it to the test to acknowledge them.
     pub fn take(&self) -> Vec<Batch> {
         std::mem::take(&mut self.batches.lock())
     }
@@ -82,10 +84,15 @@ impl Consumer for Sink {
 
 /// A processor between a test and a [`Sink`], on a clock that the test moves.
 pub struct ProcessorHarness {
+    /// The processor under test.
     pub processor: Arc<dyn Processor>,
+    /// What it was built with, including its metrics and budget.
     pub context: Context,
+    /// Holds what it has passed on.
     pub sink: Arc<Sink>,
+    /// Leads to `sink`.
     pub next: Next,
+    /// The time that the processor is told. [`advance`](Self::advance) moves it.
     pub now: Now,
 }
 
@@ -93,6 +100,7 @@ impl ProcessorHarness {
     /// The wall time at which every harness starts.
     pub const START_NS: u64 = 1_800_000_000_000_000_000;
 
+    /// Builds a processor from its settings in YAML, without starting it. Panics if they are wrong.
     pub fn new(factory: &ProcessorFactory, signal: Signal, yaml: &str) -> Self {
         let (settings, problems) = read_settings(factory, yaml);
         assert!(!problems.has_errors(), "{problems}");
@@ -100,6 +108,7 @@ impl ProcessorHarness {
         Self::around(settings.build(&context, signal).expect("the processor builds"), context)
     }
 
+    /// For a processor that the test has built itself, with `context`.
     pub fn around(processor: Arc<dyn Processor>, context: Context) -> Self {
         let (sink, next) = Sink::new();
         Self {
@@ -111,10 +120,12 @@ impl ProcessorHarness {
         }
     }
 
+    /// Gives the processor a batch at the current time, and returns its answer.
     pub fn process(&self, batch: Batch) -> Result<(), Refusal> {
         self.processor.process(batch, self.now, &self.next)
     }
 
+    /// Gives the processor data that has no sender. Panics if it is refused.
     pub fn send(&self, data: impl Into<Data>) {
         self.process(Batch::new(data)).expect("the processor takes the batch");
     }
@@ -130,6 +141,7 @@ impl ProcessorHarness {
         }
     }
 
+    /// Makes the processor release all that it holds, as at shutdown.
     pub fn flush(&self) {
         self.processor.flush(self.now, &self.next);
     }

@@ -39,6 +39,7 @@ pub fn through_prost(signal: Signal, bytes: &[u8]) -> Result<(Vec<u8>, usize), p
     })
 }
 
+/// The request as OTLP/JSON.
 pub fn as_json(payload: &Payload) -> Vec<u8> {
     let mut text = Vec::new();
     json::encode(payload, &mut text);
@@ -77,6 +78,7 @@ fn assert_attributes(ours: Attributes<'_>, theirs: &[KeyValue]) {
     }
 }
 
+/// Panics unless each indexed span reads the same as prost's struct of it.
 pub fn assert_index_matches_prost(spans: &Spans) {
     let mut indexed = spans.iter();
     for resource in ExportTraceServiceRequest::decode(&spans.bytes()[..]).unwrap().resource_spans {

@@ -30,6 +30,7 @@ pub struct Random {
 }
 
 impl Random {
+    /// The same seed gives the same requests.
     pub fn new(seed: u64) -> Self {
         Self { rng: fastrand::Rng::with_seed(seed), unknown_fields: false, shuffled: false }
     }
@@ -44,11 +45,13 @@ impl Random {
         Self { shuffled: true, ..self }
     }
 
+    /// The next request, of any signal.
     pub fn payload(&mut self, signal: Signal) -> Payload {
         let bytes = self.message(signal.request_schema(), 0, 0);
         Payload::parse(signal, bytes.into()).expect("a valid request")
     }
 
+    /// The next request of traces.
     pub fn spans(&mut self) -> Spans {
         Spans::parse(self.message(&schema::TRACES_REQUEST, 0, 0).into()).expect("a valid request")
     }

@@ -10,6 +10,7 @@ use crate::data::proto::trace::v1::{Span, Status};
 use crate::data::wire::Put;
 use crate::data::{Resource, Scope, SpanId, Spans, SpansBuilder, TraceId, Value};
 
+/// An attribute as prost's struct.
 pub fn key_value<'a>(key: &str, value: impl Into<Value<'a>>) -> KeyValue {
     let mut pair = Vec::new();
     pair.put_bytes_field(1, key.as_bytes());
@@ -22,6 +23,7 @@ pub fn key_value<'a>(key: &str, value: impl Into<Value<'a>>) -> KeyValue {
 pub struct TestSpan(pub Span);
 
 impl TestSpan {
+    /// A root span called `work`, with both of its times zero.
     pub fn new(trace_id: u128, span_id: u64) -> Self {
         Self(Span {
             trace_id: TraceId::from(trace_id).0.into(),
@@ -31,26 +33,31 @@ impl TestSpan {
         })
     }
 
+    /// Calls it something other than `work`.
     pub fn name(mut self, name: &str) -> Self {
         self.0.name = name.into();
         self
     }
 
+    /// Makes it a child of that span in the same trace.
     pub fn parent(mut self, span_id: u64) -> Self {
         self.0.parent_span_id = SpanId::from(span_id).0.into();
         self
     }
 
+    /// Sets its start and end, since the Unix epoch.
     pub fn times(mut self, start_ns: u64, end_ns: u64) -> Self {
         (self.0.start_time_unix_nano, self.0.end_time_unix_nano) = (start_ns, end_ns);
         self
     }
 
+    /// Adds an attribute, even if the key is there already.
     pub fn attribute<'a>(mut self, key: &str, value: impl Into<Value<'a>>) -> Self {
         self.0.attributes.push(key_value(key, value));
         self
     }
 
+    /// Gives it the error status, with no message.
     pub fn failed(mut self) -> Self {
         self.0.status = Some(Status { code: 2, message: String::new() });
         self

@@ -22,13 +22,16 @@ pub struct Finding {
     pub verdict: Verdict,
     /// Empty if the finding covers several devices.
     pub device: String,
+    /// The hardware queues that they were on, up to 256.
     pub queues: BTreeSet<u64>,
+    /// How many they were, and how long they took.
     #[serde(flatten)]
     pub slow: Tally,
     /// The part of `total_ns` that was spent before issue.
     pub queue_ns: u64,
     /// How many of them were under an application's span.
     pub in_traces: u64,
+    /// The trace with the slowest of them, as an example.
     #[serde(serialize_with = "as_text")]
     pub slowest_trace_id: TraceId,
 }

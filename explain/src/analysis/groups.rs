@@ -21,28 +21,35 @@ const MAX_GROUPS: usize = 200_000;
 /// Ends the search through ancestors that form a cycle.
 const MAX_ANCESTORS: usize = 1000;
 
+/// The slow I/Os that have one value of the attribute.
 #[derive(Debug, Clone, Serialize)]
 pub struct Group {
+    /// As text, cut to 256 characters.
     pub value: String,
     /// Its slow I/Os.
     #[serde(flatten)]
     pub slow: Tally,
+    /// How many traces those I/Os are in.
     pub traces: u64,
     /// The cause with most of its time.
     pub cause: Cause,
+    /// The trace with the slowest of them, as an example.
     #[serde(serialize_with = "as_text")]
     pub slowest_trace_id: TraceId,
     #[serde(skip)]
     time_by_cause: [u64; Cause::ALL.len()],
 }
 
+/// The answer to `--group-by`.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Groups {
+    /// The attribute's key.
     pub group_by: String,
     /// Longest total wait first.
     pub groups: Vec<Group>,
     /// Slow I/Os for which nothing has the attribute.
     pub without_value: u64,
+    /// Slow I/Os whose value came after 200,000 others, and has no group.
     pub beyond_limit: u64,
 }
 

@@ -7,10 +7,14 @@ use serde::Serialize;
 const PRECISION_BITS: u32 = 5;
 const MAX_COLUMNS: u64 = 128;
 
+/// How many I/Os there were, and how long they took.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Tally {
+    /// The number of I/Os.
     pub count: u64,
+    /// Their latencies added up, even where they overlapped.
     pub total_ns: u64,
+    /// The latency of the slowest.
     pub max_ns: u64,
 }
 
@@ -25,17 +29,24 @@ impl Tally {
         self.max_ns = self.max_ns.max(other.max_ns);
     }
 
+    /// Zero if there were none.
     pub fn mean_ns(&self) -> u64 {
         self.total_ns / self.count.max(1)
     }
 }
 
+/// How long some I/Os took, from submission to completion.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Latency {
+    /// The number of I/Os.
     pub count: u64,
+    /// The mean, rounded down.
     pub mean_ns: u64,
+    /// The median, within 1.6%.
     pub p50_ns: u64,
+    /// The 99th percentile, within 1.6%.
     pub p99_ns: u64,
+    /// The exact latency of the slowest.
     pub max_ns: u64,
 }
 

@@ -35,44 +35,66 @@ const SLOWEST_LISTED: usize = 20;
 const MAX_FAILURE_KINDS: usize = 100;
 const SPILL_FAILED: &str = "cannot use a temporary file for --group-by (set TMPDIR to move it)";
 
+/// What [`analyse`] is asked.
 #[derive(Debug, Clone, Default)]
 pub struct Query {
     /// An I/O that took longer is slow.
     pub slower_than_ns: u64,
     /// I/O that began earlier is left out.
     pub since_unix_ns: u64,
+    /// An attribute by which to group slow I/O. It may be on an ancestor or a resource.
     pub group_by: Option<String>,
 }
 
 /// The I/Os of one device that failed with one message.
 #[derive(Debug, Clone, Serialize)]
 pub struct Failure {
+    /// The disk's name.
     pub device: String,
+    /// The status message of their spans.
     pub message: String,
+    /// How many failed in this way.
     pub count: u64,
+    /// The trace of the first that was read, as an example.
     #[serde(serialize_with = "as_text")]
     pub first_trace_id: TraceId,
 }
 
+/// What `deepspan explain` found. Serialised, it is the JSON output.
 #[derive(Debug, Clone, Serialize)]
 pub struct Report {
+    /// Always [`REPORT_VERSION`].
     pub version: u32,
+    /// An I/O that took longer was counted as slow.
     pub slower_than_ns: u64,
+    /// How many files were searched, damaged ones included.
     pub files: usize,
+    /// The number of spans read that deepspan did not make.
     pub application_spans: u64,
     /// When the first and the last I/O began.
     pub first_unix_nano: Option<u64>,
+    /// None, like the first, if there was no I/O.
     pub last_unix_nano: Option<u64>,
+    /// Of all the I/O, slow or not.
     pub io: Latency,
+    /// The I/O that took longer than `slower_than_ns`.
     pub slow: Tally,
+    /// The explanations of slow I/O, first those that cost traced requests the most.
     pub verdicts: Vec<Finding>,
+    /// None unless the query has `group_by`.
     #[serde(flatten)]
     pub grouped: Option<Groups>,
+    /// The number of I/Os that failed, slow or not.
     pub failed: u64,
+    /// Up to 100 kinds of them.
     pub failures: Vec<Failure>,
+    /// By disk and then operation, in order of name.
     pub devices: Vec<DeviceLatency>,
+    /// Up to 20 slow I/Os, the slowest first.
     pub slowest: Vec<Dot>,
+    /// What could not be read.
     pub warnings: Vec<String>,
+    /// For drawing only: the JSON leaves it out.
     #[serde(skip)]
     pub charts: Charts,
 }
@@ -137,6 +159,7 @@ impl Analysis<'_> {
     }
 }
 
+/// Reads all of `source`. Damaged files become warnings, unless nothing else could be read.
 pub fn analyse(source: &mut Source<'_>, query: &Query) -> Result<Report> {
     let mut analysis = Analysis {
         query,

@@ -21,32 +21,45 @@ const SLOWEST_DOTS: usize = 200;
 const SAMPLED_SLOW_DOTS: usize = 300;
 const SAMPLED_DOTS: usize = 1000;
 
+/// All the I/O of one operation on one disk.
 #[derive(Debug, Clone, Serialize)]
 pub struct DeviceLatency {
+    /// The disk's name, or `(others)` in the row that further ones share.
     pub device: String,
+    /// The value of `block.operation`, or `(others)`.
     pub operation: String,
+    /// Of all these I/Os, slow or not.
     #[serde(flatten)]
     pub latency: Latency,
+    /// How many of them were slow.
     pub slow: u64,
 }
 
 /// One I/O that is shown by itself.
 #[derive(Debug, Clone, Serialize)]
 pub struct Dot {
+    /// The trace that it is in.
     #[serde(serialize_with = "as_text")]
     pub trace_id: TraceId,
+    /// The I/O's own span.
     #[serde(serialize_with = "as_text")]
     pub span_id: SpanId,
+    /// When it was submitted.
     pub start_time_unix_nano: u64,
+    /// From submission to completion.
     pub duration_ns: u64,
+    /// What the request was, in a few words.
     pub description: String,
     /// Only for a slow I/O.
     pub cause: Option<Cause>,
 }
 
+/// What the heatmap and the scatter are drawn from.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Charts {
+    /// When the heatmap's first column begins.
     pub origin_unix_nano: u64,
+    /// The time that each column covers.
     pub column_ns: u64,
     /// The name of each hardware queue, and its I/O in each column of time.
     pub queues: Vec<(String, Vec<Tally>)>,

@@ -20,8 +20,11 @@ const MAX_DIRECTORY_DEPTH: usize = 8;
 /// How far a pass over the files has come.
 #[derive(Debug, Clone, Copy)]
 pub struct Progress {
+    /// What the pass is for, such as `reading`.
     pub activity: &'static str,
+    /// So far in this pass, over all files.
     pub bytes_read: u64,
+    /// The size of all files when the source was opened.
     pub bytes_in_all: u64,
 }
 
@@ -62,6 +65,7 @@ impl<'a> Source<'a> {
         })
     }
 
+    /// How many files were found.
     pub fn files(&self) -> usize {
         self.files.len()
     }

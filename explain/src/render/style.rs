@@ -4,19 +4,29 @@ use std::fmt::Display;
 
 use deepspan_core::text::printable;
 
+/// A way to set text off in a terminal. Each value is its ANSI code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ink {
+    /// Heavier than the text around it.
     Bold = 1,
+    /// Fainter than the text around it, as a table's header is.
     Dim = 2,
+    /// The terminal's red text.
     Red = 31,
+    /// The terminal's green text.
     Green = 32,
+    /// The terminal's yellow text.
     Yellow = 33,
+    /// The terminal's blue text.
     Blue = 34,
+    /// The terminal's cyan text.
     Cyan = 36,
 }
 
+/// What the output can show.
 #[derive(Debug, Clone, Copy)]
 pub struct Style {
+    /// Whether to write ANSI escape codes.
     pub colour: bool,
     /// In columns.
     pub width: usize,

@@ -16,15 +16,21 @@ pub const STATE_OFFSET: u64 = 4;
 pub const DONE: [u8; 4] = *b"DONE";
 const MAGIC: [u8; 4] = *b"DSQ1";
 
+/// What comes before the body of each record in a segment file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Header {
+    /// The record has been sent, and is not to be sent again.
     pub done: bool,
+    /// Of the body, in bytes.
     pub length: u32,
+    /// The spans, data points or log records in the body, so that their loss can be counted.
     pub items: u32,
+    /// The CRC-32 of the body.
     pub body_crc: u32,
 }
 
 impl Header {
+    /// The header's bytes, which are valid only at `offset` in their file.
     pub fn encode(&self, offset: u64) -> [u8; HEADER_BYTES] {
         let state = if self.done { DONE } else { [0; 4] };
         let [length, items, body_crc, crc] =
@@ -44,6 +50,7 @@ impl Header {
             .filter(|header| header.crc(offset) == crc)
     }
 
+    /// The header and the body together.
     pub fn record_bytes(&self) -> u64 {
         HEADER_BYTES as u64 + u64::from(self.length)
     }
@@ -64,9 +71,19 @@ pub fn checksum(parts: &[&[u8]]) -> u32 {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Piece {
     /// Its body has not been checked.
-    Record { offset: u64, header: Header },
-    /// `items` is zero if no header tells.
-    Damage { range: Range<usize>, items: u32 },
+    Record {
+        /// Where its header starts in the file.
+        offset: u64,
+        /// Its checksum has been verified.
+        header: Header,
+    },
+    /// Bytes that are no whole record. `items` is zero if no header tells.
+    Damage {
+        /// Within the bytes that were scanned.
+        range: Range<usize>,
+        /// How many were lost with it.
+        items: u32,
+    },
 }
 
 /// Walks the part of a segment that starts at `base`, stepping over damage to the next good header.

@@ -26,6 +26,7 @@ pub use self::format::{Header, Piece, scan};
 use self::log::{Log, LogSettings};
 use self::quarantine::Quarantine;
 
+/// Registers the extension as `file_storage`.
 pub const FACTORY: ExtensionFactory =
     ExtensionFactory { name: "file_storage", aliases: &[], signals: &[], read };
 

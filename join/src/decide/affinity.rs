@@ -22,6 +22,7 @@ pub struct ManagedSpans {
 }
 
 impl ManagedSpans {
+    /// Indexes those of `claims` that state a JVM thread id.
     pub fn new(claims: &[Claim]) -> Self {
         let managed = |claim: &Claim| Some((claim.lane, claim.open, claim.managed_thread?));
         let mut spans: Vec<_> = claims.iter().filter_map(managed).collect();
@@ -30,6 +31,7 @@ impl ManagedSpans {
         Self { spans, longest_ns }
     }
 
+    /// True if no span stated one, so that there is nothing to learn.
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
     }
@@ -65,6 +67,7 @@ pub struct Affinity {
 }
 
 impl Affinity {
+    /// Learns from a sample of `io`, the times of this kernel thread's requests.
     pub fn observe(
         &mut self,
         lane: Lane,

@@ -15,17 +15,26 @@ pub const PTHREAD_DISTANCE: u64 = if cfg!(target_arch = "x86_64") { 0 } else { 4
 /// `telemetry.sdk.language`, as far as it changes the join.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Language {
+    /// Its `thread.id` is the kernel's id or a `pthread_t`.
     Python,
+    /// Its `thread.id` is the JVM's own, but the kernel knows its threads' names.
     Java,
+    /// Its `thread.id` is not the kernel's, but the kernel knows its threads' names.
     Rust,
+    /// Its spans start on whole milliseconds, and its requests share threads.
     Node,
+    /// Its requests move between threads.
     Go,
+    /// Its `thread.id` is taken to be the kernel's id or a `pthread_t`.
     Cpp,
+    /// Any other, whose `thread.id` is not trusted.
     Other,
+    /// The resource names none. Its `thread.id` is taken to be native.
     Unstated,
 }
 
 impl Language {
+    /// From the value of `telemetry.sdk.language`, if the resource has one.
     pub fn from_name(name: Option<&str>) -> Self {
         match name {
             Some("python") => Self::Python,
@@ -56,16 +65,19 @@ impl Language {
 pub struct Comm([u8; COMM_BYTES]);
 
 impl Comm {
+    /// Keeps the first 15 bytes of `name`.
     pub fn new(name: &[u8]) -> Self {
         let mut comm = [0; COMM_BYTES];
         comm.iter_mut().zip(name).for_each(|(kept, byte)| *kept = *byte);
         Self(comm)
     }
 
+    /// Whether `task` has this name. Other threads may have it too.
     pub fn is_of(&self, task: &Task) -> bool {
         *self == Self::new(task.comm.as_bytes())
     }
 
+    /// True if it fills all 15 bytes, so that different names may have become this one.
     pub fn may_be_cut(&self) -> bool {
         self.0[COMM_BYTES - 1] != 0
     }
@@ -76,12 +88,15 @@ impl Comm {
 pub enum Lane {
     /// What the thread sees from `gettid`.
     Tid(u32),
+    /// The address of the thread's `pthread_t`, at or just below its thread pointer.
     Pthread(u64),
+    /// Any thread with this name.
     Name(Comm),
     /// A JVM thread id. Only a learned affinity ties it to a kernel thread.
     Managed(u64),
     /// The thread that the process began with.
     Main,
+    /// The span says nothing of use about its thread.
     Any,
 }
 
@@ -100,6 +115,7 @@ impl Lane {
         }
     }
 
+    /// From the best that `span` has of `thread.os_id`, `thread.id` and `thread.name`.
     pub fn of(span: SpanRef<'_>, language: Language) -> Self {
         let (mut id, mut name) = (None, None);
         let mut attributes = span.attributes();
@@ -139,16 +155,22 @@ pub fn integer(value: Value<'_>) -> Option<i64> {
 
 /// A held span, which lays claim to the I/O of its lane while it was open.
 pub struct Claim {
+    /// The span's own ids.
     pub context: SpanContext,
+    /// Empty for a root span.
     pub parent: SpanId,
     /// When it may have been open, allowing for its clock.
     pub open: Interval,
     /// Its stated times, if they were rounded down to a millisecond.
     pub rounded: Option<Interval>,
+    /// The threads that it may have run on.
     pub lane: Lane,
+    /// The JVM's id of the thread that started it. None for other runtimes.
     pub managed_thread: Option<u64>,
     /// Which held batch it is in, and where.
     pub ticket: u64,
+    /// Its index among the spans of that batch.
     pub position: usize,
+    /// The I/O that has been given to it so far.
     pub rows: Vec<IoRow>,
 }

@@ -17,6 +17,7 @@ impl Concurrency {
     const HABIT: u32 = 4;
     const FORGET_AFTER_NS: u64 = 300_000_000_000;
 
+    /// Counts overlaps by the times at which they ended, skipping any that is not the latest yet.
     pub fn observe(&mut self, contest_ends: impl Iterator<Item = u64>) {
         for end_ns in contest_ends {
             if end_ns > self.last_contest_ns {
@@ -54,6 +55,7 @@ pub struct Exports {
 impl Exports {
     const PERIOD_NS: u64 = 60_000_000_000;
 
+    /// Notes the times of a span that the process has sent.
     pub fn observe(&mut self, span: Interval) {
         self.latest_end_ns = self.latest_end_ns.max(span.end_ns);
         let period = self.latest_end_ns / Self::PERIOD_NS;
@@ -73,7 +75,9 @@ impl Exports {
 /// How much of one thread's latest I/O found a single trace open, and how much found several.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub struct Crowding {
+    /// Requests during which one trace was open.
     pub alone: usize,
+    /// Requests during which several were.
     pub contested: usize,
 }
 
@@ -95,6 +99,7 @@ pub struct Alignment {
 }
 
 impl Alignment {
+    /// Counts one I/O: whether it lay inside a span, and whether it ran over a span's edge.
     #[inline]
     pub fn observe(&mut self, is_inside: bool, straddles: bool) {
         *if is_inside { &mut self.inside } else { &mut self.outside } += 1;

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use super::claim::Claim;
 use deepspan_core::data::Interval;
 
+/// How much later than it says a rounded span may have begun.
 pub const ROUNDING_NS: u64 = 1_000_000;
 /// With more I/O than this within a millisecond of one edge of a span, it is left as it is.
 const MAX_CHOICES: usize = 16;

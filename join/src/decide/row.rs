@@ -18,17 +18,24 @@ pub enum Doubt {
 /// What is known about the one open span, and about the habits of its process.
 #[derive(Clone, Copy)]
 pub struct Evidence<'a> {
+    /// How the request was matched to the span.
     pub method: JoinMethod,
     /// When the span must have been open to own the request.
     pub moment_ns: u64,
+    /// The request completed after the span had ended.
     pub outlasts_span: bool,
+    /// The answer of `Crowding::lulls_are_rare` for the request's thread.
     pub lulls_are_rare: bool,
+    /// How often traces overlap on one thread. It counts unless the method is `Process`.
     pub on_one_thread: &'a Concurrency,
+    /// How often traces overlap anywhere in the process. It counts for the method `Process`.
     pub across_threads: &'a Concurrency,
+    /// How far the spans that the process has sent reach.
     pub exports: &'a Exports,
 }
 
 impl Evidence<'_> {
+    /// None if the span may be made the request's parent.
     #[inline]
     pub fn doubt(&self) -> Option<Doubt> {
         let concurrency = match self.method {

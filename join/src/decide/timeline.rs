@@ -9,16 +9,20 @@ use super::claim::Claim;
 /// With more spans of one trace open at once, none is chosen.
 const MAX_OPEN: usize = 64;
 
+/// Whose I/O a request at some moment would be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
+    /// No span was open.
     Nobody,
     /// The innermost of the open spans, as an index into the claims.
     Innermost(usize),
     /// The span above several of its descendants that were open side by side.
     Fork(usize),
+    /// Several traces were open, or spans of one that cannot be told apart.
     Contested,
 }
 
+/// The [`Owner`] of each moment, worked out once for a set of claims.
 #[derive(Debug, Default)]
 pub struct Timeline {
     /// Each owner holds from its start until the next.
@@ -65,6 +69,7 @@ impl Timeline {
         timeline
     }
 
+    /// The owner at a wall time. Asking in order of time is quickest.
     #[inline]
     pub fn at(&self, time_ns: u64) -> Owner {
         if let Some((start_ns, end_ns, owner)) = self.latest.get()

@@ -29,13 +29,17 @@ const MAX_UNPAIRED_CALLS: usize = 16_384;
 /// What did not fit, by table.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Shed {
+    /// Past stalls of threads, through which later waits are followed.
     pub history: usize,
+    /// Slow replies that were kept for their calls to find.
     pub replies: usize,
+    /// Slow calls that came while too many were waiting to be paired.
     pub calls: usize,
     /// Requests beyond the most that one wait carries.
     pub stalls: usize,
 }
 
+/// Turns the probe's facts into waits, remembering recent ones so that it can join them up.
 pub struct Resolver {
     threshold_ns: u64,
     history: History,
@@ -47,6 +51,7 @@ pub struct Resolver {
 }
 
 impl Resolver {
+    /// A stall is credited to a wait only if they overlap for `threshold_ns`.
     pub fn new(threshold_ns: u64) -> Self {
         Self {
             threshold_ns,

@@ -13,10 +13,13 @@ pub const MAX_LENGTH: usize = 1 << 20;
 
 pub use parser::{parse_condition, parse_statement};
 
+/// Why text is not OTTL, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message} (at byte {offset})")]
 pub struct SyntaxError {
+    /// Bytes from the start of the text.
     pub offset: usize,
+    /// What is wrong there, such as what was expected.
     pub message: String,
 }
 
@@ -26,14 +29,19 @@ impl SyntaxError {
     }
 }
 
+/// A parsed statement: `editor(...) where condition`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Statement {
+    /// The function that makes the change.
     pub editor: Call,
+    /// What follows `where`. None runs the editor on every item.
     pub condition: Option<Node>,
 }
 
+/// A call of an editor or a converter.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Call {
+    /// The function's name, which may not be a known one.
     pub name: String,
     /// With their names, where given.
     pub arguments: Vec<(Option<String>, Node)>,
@@ -42,6 +50,7 @@ pub struct Call {
 /// Chains are flat, so that the depth of a tree is bounded by its brackets.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Node {
+    /// A number, a string, bytes, a bool or nil.
     Literal(Value<'static>),
     /// An enum, or the name of a function.
     Symbol(String),
@@ -49,14 +58,23 @@ pub enum Node {
     Path(Vec<String>, Vec<Node>),
     /// A call, and the keys after it.
     Call(Call, Vec<Node>),
+    /// `[a, b]`.
     List(Vec<Node>),
+    /// `{"key": value}`, in the order written.
     Map(Vec<(Node, Node)>),
+    /// `(a, b) => body`: the names of the parameters, and the body.
     Lambda(Vec<String>, Box<Node>),
+    /// A leading `-`.
     Negate(Box<Node>),
+    /// The first operand, then operators of equal precedence to apply from left to right.
     Math(Box<Node>, Vec<(Arithmetic, Node)>),
+    /// Two operands with an operator such as `==` between them.
     Compare(Box<Node>, Comparison, Box<Node>),
+    /// `not`, before a comparison or a value.
     Not(Box<Node>),
+    /// Two or more operands joined by `and`.
     And(Vec<Node>),
+    /// Two or more operands joined by `or`.
     Or(Vec<Node>),
 }
 

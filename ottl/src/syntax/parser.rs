@@ -7,6 +7,7 @@ use crate::operators::{Arithmetic, Comparison};
 
 type Parsed<T> = Result<T, SyntaxError>;
 
+/// Parses `editor(...)` with any `where` clause. Names are not checked until it is compiled.
 pub fn parse_statement(text: &str) -> Parsed<Statement> {
     let mut parser = Parser::new(text)?;
     let Token::Word(name) = *parser.peek(0) else { return Err(parser.expected("a function")) };
@@ -16,6 +17,7 @@ pub fn parse_statement(text: &str) -> Parsed<Statement> {
     parser.finish(Statement { editor, condition })
 }
 
+/// Parses one expression. That it gives a bool is not checked here.
 pub fn parse_condition(text: &str) -> Parsed<Node> {
     let mut parser = Parser::new(text)?;
     let condition = parser.expression()?;

@@ -13,13 +13,21 @@ use crate::Text;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Context {
+    /// Once for each resource, in any signal.
     Resource,
+    /// Once for each instrumentation scope, in any signal.
     Scope,
+    /// Once for each span.
     Span,
+    /// Once for each event of each span.
     SpanEvent,
+    /// Once for each metric, however many points it has.
     Metric,
+    /// Once for each point of each metric.
     DataPoint,
+    /// Once for each exemplar of each data point.
     Exemplar,
+    /// Once for each log record.
     Log,
 }
 
@@ -34,6 +42,7 @@ impl Context {
         }
     }
 
+    /// As `context` settings and the first part of a path spell it.
     pub fn name(self) -> &'static str {
         ["resource", "scope", "span", "spanevent", "metric", "datapoint", "exemplar", "log"]
             [self as usize]
@@ -68,12 +77,15 @@ impl TryFrom<String> for Context {
 /// A place in the tree of messages that makes up a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Level {
+    /// The whole export request.
     Request,
     /// `ResourceSpans` and its kin.
     ResourceGroup,
+    /// The `Resource` in a resource group.
     Resource,
     /// `ScopeSpans` and its kin.
     ScopeGroup,
+    /// The `InstrumentationScope` in a scope group.
     Scope,
     /// A span, a metric or a log record.
     Record,
@@ -81,6 +93,7 @@ pub enum Level {
     Data,
     /// A data point or a span event.
     Point,
+    /// An exemplar of a data point.
     Exemplar,
 }
 
@@ -101,13 +114,16 @@ pub struct Item<'a> {
     pub(crate) metric_type: usize,
     /// The position of the innermost message among its siblings.
     pub(crate) position: usize,
+    /// OTTL's `cache`: room for statements to work in, which is never exported.
     pub cache: Map<'a>,
+    /// Who sent the request, for paths that read its headers. None if that is not known.
     pub sender: Option<&'a Sender>,
     /// Encoded metrics to add to the current scope.
     pub(crate) new_metrics: Vec<Vec<u8>>,
 }
 
 impl<'a> Item<'a> {
+    /// An item with no messages yet, for [`rewrite`](super::rewrite) to fill in.
     pub fn new(signal: Signal, sender: Option<&'a Sender>) -> Self {
         Self {
             levels: Default::default(),
@@ -120,6 +136,7 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// One span under its resource and scope, for conditions to read. It has no sender.
     pub fn of_span(span: SpanRef<'a>) -> Self {
         let mut item = Self::new(Signal::Traces, None);
         item.enter(Level::ResourceGroup, span.resource().header().into());

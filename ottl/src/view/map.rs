@@ -80,10 +80,12 @@ impl<'a> Map<'a> {
         }
     }
 
+    /// The number of entries, counting each copy of a repeated key.
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
+    /// True if it has no entries.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -97,20 +99,24 @@ impl<'a> Map<'a> {
         self.entries.iter().position(|entry| entry.key() == key)
     }
 
+    /// Looks for `key` without decoding any value.
     #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {
         self.position(key).is_some()
     }
 
+    /// The value of the first copy of `key`. The search is linear.
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<Value<'a>> {
         self.position(key).map(|position| self.entries[position].value())
     }
 
+    /// The keys in order, without decoding their values.
     pub fn keys(&self) -> impl Iterator<Item = Text<'a>> {
         self.entries.iter().map(Entry::shared_key)
     }
 
+    /// The entries in order, decoding each value as it comes.
     pub fn iter(&self) -> impl Iterator<Item = (Text<'a>, Value<'a>)> {
         self.entries.iter().map(|entry| (entry.shared_key(), entry.value()))
     }
@@ -142,6 +148,7 @@ impl<'a> Map<'a> {
         }
     }
 
+    /// Keeps the entries whose key passes `keep`, in their order.
     pub fn retain(&mut self, mut keep: impl FnMut(&[u8]) -> bool) {
         let before = self.entries.len();
         self.entries.retain(|entry| keep(entry.key()));
@@ -158,10 +165,12 @@ impl<'a> Map<'a> {
         }
     }
 
+    /// Takes the entries of `other`. Unlike an assignment, this marks the map as changed.
     pub fn replace(&mut self, other: Self) {
         *self = Self { entries: other.entries, changed: true };
     }
 
+    /// Copies whatever it borrows, so that it can outlive the request.
     pub fn into_owned(self) -> Map<'static> {
         let own = |entry: Entry<'a>| match entry {
             Entry::Edited { key, value } => {

@@ -8,6 +8,7 @@ use deepspan_core::data::wire::{self, Put};
 use super::Map;
 use crate::{Text, Value};
 
+/// An encoded message with edits laid over it. Fields that are not edited are copied as they are.
 #[derive(Debug, Clone, Default)]
 pub struct Message<'a> {
     bytes: &'a [u8],
@@ -22,6 +23,7 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
+    /// Wraps validated fields. `attribute_field` is the number of its attributes, or zero for none.
     #[inline]
     pub fn new(bytes: impl Into<Text<'a>>, attribute_field: u32) -> Self {
         match bytes.into() {
@@ -101,6 +103,7 @@ impl<'a> Message<'a> {
         self.replace(number, fields);
     }
 
+    /// Replaces a string or bytes field.
     pub fn set_text(&mut self, number: u32, text: &[u8]) {
         self.write(number, |out| out.put_bytes_field(number, text));
     }
@@ -124,6 +127,7 @@ impl<'a> Message<'a> {
             .map(|(_, value)| Value::decode(value))
     }
 
+    /// A copy of its attributes as they now are. Changing it does not change the message.
     #[inline]
     pub fn attributes(&self) -> Map<'a> {
         match (&self.attributes, self.edit(self.attribute_field)) {
@@ -133,6 +137,7 @@ impl<'a> Message<'a> {
         }
     }
 
+    /// Its attributes, whose changes [`encode`](Self::encode) writes out.
     #[inline]
     pub fn attributes_mut(&mut self) -> &mut Map<'a> {
         if self.attributes.is_none() {
@@ -141,6 +146,7 @@ impl<'a> Message<'a> {
         self.attributes.get_or_insert_default()
     }
 
+    /// False if the original bytes can stand for it.
     #[inline]
     pub fn is_changed(&self) -> bool {
         self.edited || self.attributes.as_ref().is_some_and(Map::is_changed)

@@ -15,9 +15,12 @@ const MAX_GROWTH: usize = 256 << 20;
 /// New metrics are visited too, so an unconditional `copy_metric` would never end.
 const MAX_NEW_METRICS_EACH: usize = 64;
 
+/// What becomes of an item that [`rewrite`] has visited.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
+    /// It stays, with any changes made to it.
     Keep,
+    /// It is removed, with all that it holds.
     Drop,
 }
 

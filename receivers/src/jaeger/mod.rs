@@ -27,6 +27,7 @@ pub use thrift::{parse_thrift_batch, parse_thrift_packet};
 pub use thrift_wire::Encoding;
 use udp::{UdpServer, UdpSettings};
 
+/// Registers the receiver as `jaeger`.
 pub const FACTORY: ReceiverFactory =
     ReceiverFactory { name: "jaeger", aliases: &[], signals: &[Signal::Traces], read };
 

@@ -7,9 +7,12 @@ use deepspan_core::data::wire::read_varint;
 /// Jaeger's own messages nest eight deep.
 const MAX_DEPTH: u32 = 32;
 
+/// Which of Thrift's protocols a message is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
+    /// Integers of fixed width, as over HTTP and on UDP port 6832.
     Binary,
+    /// Varints, as on UDP port 6831.
     Compact,
 }
 

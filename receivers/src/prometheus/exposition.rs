@@ -7,25 +7,53 @@ use super::labels::{Labels, NAME};
 /// More than any real series has, and few enough for lookups to stay cheap.
 const MAX_LABELS: usize = 512;
 
+/// The syntax of a scraped page.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
+    /// Prometheus's own, with timestamps in milliseconds.
     Text,
+    /// Has units, exemplars and timestamps in seconds, and must end with `# EOF`.
     OpenMetrics,
 }
 
+/// One value of one series, or an exemplar.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Sample {
+    /// The metric's name is among them, as `__name__`.
     pub labels: Labels,
+    /// It may be NaN or infinite.
     pub value: f64,
+    /// Since the Unix epoch, in either format. None if the line has no timestamp.
     pub time_ms: Option<i64>,
+    /// What follows `#` on an OpenMetrics line.
     pub exemplar: Option<Box<Sample>>,
 }
 
+/// A line of a page that is neither blank nor a plain comment.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Line {
-    Help { family: String, text: String },
-    Type { family: String, name: String },
-    Unit { family: String, name: String },
+    /// A `# HELP` line.
+    Help {
+        /// The name of the metric family.
+        family: String,
+        /// Its description, unescaped.
+        text: String,
+    },
+    /// A `# TYPE` line.
+    Type {
+        /// The name of the metric family.
+        family: String,
+        /// Such as `counter`. It is not checked here.
+        name: String,
+    },
+    /// A `# UNIT` line, which only OpenMetrics has.
+    Unit {
+        /// The name of the metric family.
+        family: String,
+        /// Such as `seconds`.
+        name: String,
+    },
+    /// A series with its value.
     Sample(Sample),
 }
 

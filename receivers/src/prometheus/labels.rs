@@ -21,10 +21,12 @@ impl Labels {
         self.0.binary_search_by(|(own, _)| own.as_str().cmp(name))
     }
 
+    /// The label's value, or empty if there is none.
     pub fn get(&self, name: &str) -> &str {
         self.position(name).map_or("", |position| &self.0[position].1)
     }
 
+    /// Adds or replaces a label. An empty value removes it.
     pub fn set(&mut self, name: &str, value: &str) {
         match (self.position(name), value) {
             (Ok(position), "") => drop(self.0.remove(position)),
@@ -34,6 +36,7 @@ impl Labels {
         }
     }
 
+    /// Adds a label, unless it has a value already.
     pub fn set_if_absent(&mut self, name: &str, value: &str) {
         if self.get(name).is_empty() {
             self.set(name, value);
@@ -50,10 +53,12 @@ impl Labels {
         Self(self.0.extract_if(.., |(name, _)| is_wanted(name)).collect())
     }
 
+    /// Names and values, in order of name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
+    /// An estimate of what it holds on the heap.
     pub fn memory_bytes(&self) -> usize {
         let text: usize = self.iter().map(|(name, value)| name.len() + value.len() + 16).sum();
         text + self.0.capacity() * size_of::<(String, String)>()

@@ -31,6 +31,7 @@ pub use labels::Labels;
 use scrape::Scraper;
 use targets::{Discovery, Target};
 
+/// Registers the receiver as `prometheus`.
 pub const FACTORY: ReceiverFactory =
     ReceiverFactory { name: "prometheus", aliases: &[], signals: &[Signal::Metrics], read };
 

@@ -22,12 +22,14 @@ pub use v2::parse_v2_json;
 
 use crate::foreign::accept;
 
+/// Registers the receiver as `zipkin`.
 pub const FACTORY: ReceiverFactory =
     ReceiverFactory { name: "zipkin", aliases: &[], signals: &[Signal::Traces], read };
 
 /// Marks a span that came without a start time.
 const START_TIME_ABSENT: &str = "otel.zipkin.absentField.startTime";
 
+/// The settings that change how Zipkin's spans are translated.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(default)]
 pub struct Options {

@@ -4,6 +4,7 @@
 //! With `tracing`, add `deepspan_context::layer()` to the subscriber. With plain `opentelemetry`
 //! contexts, or a mix of both, turn on the feature `opentelemetry` and call
 //! `deepspan_context::install()`. Outside Linux on x86-64 and arm64, both do nothing.
+#![warn(missing_docs)]
 
 #[cfg(feature = "tracing")]
 mod layer;
@@ -13,6 +14,7 @@ mod observer;
 mod publish;
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 mod publish {
+    /// Does nothing, as spans are published only on Linux on x86-64 and arm64.
     pub fn announce() -> std::io::Result<()> {
         Ok(())
     }

@@ -31,25 +31,33 @@ thread_local! {
     static ZSTD_DECODER: RefCell<DCtx<'static>> = RefCell::default();
 }
 
+/// A format that a `compression` setting or a `Content-Encoding` header names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Compression {
+    /// The bytes as they are.
     #[default]
     #[serde(alias = "", alias = "identity")]
     None,
+    /// gzip. A stream of several members is read whole.
     Gzip,
+    /// Zstandard.
     Zstd,
+    /// The same format as `Deflate`, under the Collector's other name for it.
     Zlib,
     /// The zlib format, as HTTP defines it.
     Deflate,
     /// Written as one block; read as a block or as frames.
     Snappy,
+    /// Snappy's stream of frames, which is what gRPC calls `snappy`.
     #[serde(rename = "x-snappy-framed")]
     SnappyFramed,
+    /// LZ4's frame format.
     Lz4,
 }
 
 impl Compression {
+    /// What an HTTP server accepts unless its settings list fewer.
     pub const ALL: &[Self] = &[
         Self::None,
         Self::Gzip,

@@ -30,6 +30,7 @@ fn low_bits(count: usize) -> u32 {
 }
 
 impl Breadcrumb {
+    /// The same on every agent that holds a part of the trace.
     #[inline]
     pub fn of(id: TraceId) -> Self {
         Self(trace_hash(id) as u32)

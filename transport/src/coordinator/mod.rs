@@ -11,8 +11,10 @@ pub use self::breadcrumbs::{Breadcrumb, MAX_BREADCRUMBS, trace_hash};
 pub const EXCHANGE_PATH: &str = "/deepspan.sampling.v1.Coordinator/Exchange";
 /// The most trace ids that either side puts in one message.
 pub const MAX_TRIGGERS: usize = 10_000;
+/// The longest name of a policy that [`Triggers`] may carry.
 pub const MAX_NAME_BYTES: usize = 255;
 
+/// What an agent sends: the traces that it holds, and those that it wants kept.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Report {
     /// Random, and new each time that the agent starts.
@@ -32,11 +34,13 @@ pub struct Report {
     pub triggers: Vec<Triggers>,
 }
 
+/// What the coordinator answers: the traces that the agent should release.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Reply {
     /// If this changes, the coordinator has forgotten the agent, which must report everything again.
     #[prost(fixed64, tag = "1")]
     pub session: u64,
+    /// The agent returns it in its next report, to acknowledge `collect`.
     #[prost(uint64, tag = "2")]
     pub next: u64,
     /// Traces that fired elsewhere, of which the agent probably holds a part.
@@ -77,6 +81,7 @@ impl Triggers {
         self.trace_ids.len() / 16
     }
 
+    /// The number of traces in all entries of `list`.
     pub fn count(list: &[Self]) -> usize {
         list.iter().map(Self::len).sum()
     }
@@ -87,6 +92,7 @@ impl Triggers {
         self.trace_ids.as_chunks().0.iter().copied().map(TraceId).zip(thresholds)
     }
 
+    /// Fails if a list from the network is over the limits, or has part of an id.
     pub fn check(list: &[Self]) -> Result<(), &'static str> {
         if Self::count(list) > MAX_TRIGGERS {
             Err("there are too many triggers in one message")

@@ -58,11 +58,14 @@ struct Keepalive {
     permit_without_stream: bool,
 }
 
+/// The Collector's keys for a gRPC client.
 #[derive(Debug, Clone, Default)]
 pub struct GrpcClientSettings {
     /// `host:port`, which may follow `http://`, `https://` or `dns:///`; or `unix:path`.
     pub endpoint: String,
+    /// TLS is on unless `insecure` is set.
     pub tls: TlsClientSettings,
+    /// Of requests. Only gzip, zstd, snappy and deflate may be configured.
     pub compression: Compression,
     keys: Keys,
 }
@@ -75,6 +78,7 @@ impl GrpcClientSettings {
         settings
     }
 
+    /// Reads settings that must have an `endpoint`, and are uncompressed by default.
     pub fn read(section: &mut Section<'_>) -> Self {
         let settings = Self::read_template(section, Compression::None);
         settings.check_endpoint(section, "endpoint");
@@ -141,6 +145,7 @@ impl GrpcClientSettings {
         addresses.into_iter().map(at).collect()
     }
 
+    /// Finds the authenticator and checks the TLS files. It does not connect.
     pub fn build(&self, context: &Context) -> Result<GrpcClient> {
         let keys = &self.keys;
         let target = self.target().map_err(|problem| anyhow!("the endpoint {problem}"))?;

@@ -36,14 +36,17 @@ pub struct GrpcRequest<'a> {
     pub path: &'a str,
     /// Decompressed.
     pub message: Bytes,
+    /// The connection, and what is known of the tenant.
     pub sender: Arc<Sender>,
 }
 
+/// The unary methods that a gRPC server offers.
 #[async_trait]
 pub trait GrpcHandler: Send + Sync + 'static {
     /// Calls to other methods are answered `UNIMPLEMENTED` without being read.
     fn serves(&self, path: &str) -> bool;
 
+    /// Answers a call to a method that it [`serves`](Self::serves), with the encoded response.
     async fn call(&self, request: GrpcRequest<'_>) -> Result<Bytes, Status>;
 
     /// Told of a call that was refused because its message could not be read.
@@ -69,6 +72,7 @@ struct Lifetime {
     timeout: GoDuration,
 }
 
+/// The Collector's keys for a gRPC server.
 #[derive(Debug, Clone)]
 pub struct GrpcServerSettings {
     address: ListenAddress,
@@ -99,6 +103,7 @@ impl GrpcServerSettings {
         }
     }
 
+    /// A server that passes calls to `handler`. It listens only once it is started.
     pub fn build(&self, context: &Context, handler: Arc<dyn GrpcHandler>) -> Result<Server> {
         let (keys, lifetime) = (&self.keys, &self.lifetime);
         let rules = ConnectionRules {

@@ -13,8 +13,10 @@ const RETRY_INFO_TYPE: &str = "type.googleapis.com/google.rpc.RetryInfo";
 /// The body of an OTLP/HTTP error, and the details of a gRPC one.
 #[derive(Clone, PartialEq, Message)]
 pub struct RpcStatus {
+    /// The number of a gRPC status code, also over HTTP.
     #[prost(int32, tag = "1")]
     pub code: i32,
+    /// The reason, for the client's log.
     #[prost(string, tag = "2")]
     pub message: String,
     #[prost(message, repeated, tag = "3")]
@@ -44,6 +46,7 @@ struct ProtoDuration {
 }
 
 impl RpcStatus {
+    /// A status with no details.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code: code.into(), message: message.into(), details: Vec::new() }
     }
@@ -74,6 +77,7 @@ pub fn retry_delay(status: &Status) -> Option<Duration> {
     Some(seconds.saturating_add(Duration::from_nanos(delay.nanos.try_into().unwrap_or(0))))
 }
 
+/// `UNAVAILABLE` if it is retryable and `INTERNAL` if not, with any delay as `RetryInfo`.
 pub fn refusal_to_status(refusal: &Refusal) -> Status {
     let code = match refusal.kind {
         RefusalKind::Retryable => Code::Unavailable,

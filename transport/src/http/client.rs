@@ -37,8 +37,14 @@ pub enum ClientError {
     /// The request could not be made, or no response came. Another attempt may succeed.
     #[error("{0}")]
     NoResponse(String),
+    /// The server answered, but its body could not be read.
     #[error("cannot read the response ({status}): {cause}")]
-    BadBody { status: StatusCode, cause: BodyError },
+    BadBody {
+        /// What the server answered, which may be a success.
+        status: StatusCode,
+        /// Why the body could not be read.
+        cause: BodyError,
+    },
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -69,11 +75,14 @@ struct Pool {
     max_idle_conns_per_host: Option<usize>,
 }
 
+/// The Collector's keys for an HTTP client.
 #[derive(Debug, Clone)]
 pub struct HttpClientSettings {
     /// For the component to make its URLs from.
     pub endpoint: String,
+    /// Used for `https` URLs.
     pub tls: TlsClientSettings,
+    /// Sent with every request.
     pub headers: Headers,
     /// Of request bodies.
     pub compression: Compression,
@@ -81,6 +90,7 @@ pub struct HttpClientSettings {
     pub proxy_url: Option<Secret>,
     /// For a service on the link, such as a cloud's metadata, which no proxy may see.
     pub is_direct: bool,
+    /// On by default. A redirect that would turn a POST into a GET is never followed.
     pub follow_redirects: bool,
     /// After decompression.
     pub max_response_bytes: usize,
@@ -106,6 +116,7 @@ impl Default for HttpClientSettings {
 }
 
 impl HttpClientSettings {
+    /// Reads settings that are uncompressed by default. The caller checks `endpoint`.
     pub fn read(section: &mut Section<'_>) -> Self {
         Self::read_compressed(section, Compression::None)
     }
@@ -140,6 +151,7 @@ impl HttpClientSettings {
         Self { endpoint, tls, headers, compression, proxy_url, keys, pool, ..Self::default() }
     }
 
+    /// Finds the authenticator and checks the TLS files. It does not connect.
     pub fn build(&self, context: &Context) -> Result<HttpClient> {
         let auth = auth::for_client(context, self.keys.auth.0.as_ref())?;
         Ok(HttpClient { auth, ..self.build_standalone()? })

@@ -24,8 +24,10 @@ use crate::{BodyError, Compression, Headers, Received, Server, read_toggle};
 
 const DEFAULT_MAX_BODY_BYTES: usize = 20 << 20;
 
+/// A response whose whole body is in memory.
 pub type HttpResponse = http::Response<Bytes>;
 
+/// A response whose only header is its `Content-Type`.
 pub fn response(
     status: StatusCode,
     content_type: &'static str,
@@ -44,6 +46,7 @@ pub fn text_response(status: StatusCode, text: impl std::fmt::Display) -> HttpRe
     response
 }
 
+/// 503 if it is retryable, and 500 if not.
 pub fn refusal_status(refusal: &Refusal) -> StatusCode {
     match refusal.kind {
         RefusalKind::Retryable => StatusCode::SERVICE_UNAVAILABLE,
@@ -53,7 +56,9 @@ pub fn refusal_status(refusal: &Refusal) -> StatusCode {
 
 /// An authenticated request whose body has not been read yet.
 pub struct HttpRequest {
+    /// The method, URI and headers.
     pub head: Parts,
+    /// The connection, and what is known of the tenant.
     pub sender: Arc<Sender>,
     body: Option<RequestBody>,
     compression: Compression,
@@ -61,6 +66,7 @@ pub struct HttpRequest {
 }
 
 impl HttpRequest {
+    /// Its `Content-Type` without parameters such as `charset`. Empty if it has none.
     pub fn media_type(&self) -> &str {
         super::media_type(&self.head.headers)
     }
@@ -73,8 +79,10 @@ impl HttpRequest {
     }
 }
 
+/// What an HTTP server does with requests.
 #[async_trait]
 pub trait HttpHandler: Send + Sync + 'static {
+    /// Answers a request to any path. It is cancelled if it outlasts `write_timeout`.
     async fn handle(&self, request: HttpRequest) -> HttpResponse;
 
     /// Words a refusal that the server makes itself, such as that of a wrong token.
@@ -114,6 +122,7 @@ struct Keepalive {
     idle_timeout: GoDuration,
 }
 
+/// The Collector's keys for an HTTP server.
 #[derive(Debug, Clone)]
 pub struct HttpServerSettings {
     address: ListenAddress,
@@ -140,6 +149,7 @@ impl HttpServerSettings {
         }
     }
 
+    /// A server that passes requests to `handler`. It listens only once it is started.
     pub fn build(&self, context: &Context, handler: Arc<dyn HttpHandler>) -> Result<Server> {
         let keys = self.keys.clone();
         let keepalive = keys.keepalive.as_ref().map(|toggle| toggle.0.as_ref());

@@ -21,15 +21,18 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const REST_IF_UNSUPPORTED: Duration = Duration::from_secs(60);
 
+/// A backend that may keep a directory of replies.
 #[derive(Clone)]
 pub struct Gateway {
     /// Its endpoint, which all agents must spell alike.
     pub name: String,
+    /// The connection that also carries OTLP to it.
     pub client: Arc<GrpcClient>,
 }
 
 /// What an exporter offers whose backends may be gateways.
 pub trait Gateways: Send + Sync {
+    /// The backends as they are now. It is asked for each call, as they may change.
     fn current(&self) -> Vec<Gateway>;
 }
 
@@ -42,20 +45,24 @@ impl Gateways for Vec<Gateway> {
 /// Why a report was not had, the most definite answer first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Miss {
+    /// The gateway remembers that time, and has no report of the reply.
     NotReported,
     /// The gateway has restarted since the reply, or has had to shed reports of that age.
     GatewayForgot,
+    /// It gave an error or no answer in time, or there is no gateway.
     GatewayFailed,
     /// It is of an earlier release, or is not deepspan.
     GatewayUnsupported,
 }
 
+/// Puts reports in the gateways' directories and gets them, leaving a failed gateway alone a while.
 pub struct Client {
     gateways: Arc<dyn Gateways>,
     resting: Mutex<HashMap<String, (Instant, Miss)>>,
 }
 
 impl Client {
+    /// A client of whichever backends `gateways` lists at each call.
     pub fn new(gateways: Arc<dyn Gateways>) -> Self {
         Self { gateways, resting: Mutex::default() }
     }

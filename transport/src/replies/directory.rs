@@ -34,6 +34,7 @@ struct Reports {
     reservation: Reservation,
 }
 
+/// Keeps reports of slow replies for 90 seconds, each tenant's apart, for agents to ask for.
 pub struct Directory {
     reports: Mutex<Reports>,
     tenants: RandomState,
@@ -75,10 +76,12 @@ impl Directory {
         }
     }
 
+    /// Whether `path` is one of the directory's two gRPC methods.
     pub fn serves(path: &str) -> bool {
         path == PUT_PATH || path == GET_PATH
     }
 
+    /// Answers a call that it [`serves`](Self::serves). A bad one gets `INVALID_ARGUMENT`.
     pub fn call(&self, request: &GrpcRequest<'_>) -> Result<Bytes, Status> {
         let (tenant, message) = (self.tenant(&request.sender), request.message.clone());
         let answer = match request.path {

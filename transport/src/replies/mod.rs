@@ -18,8 +18,9 @@ const GET_PATH: &str = "/deepspan.replies.v1.Directory/Get";
 
 /// The most bytes of one encoded report.
 pub const MAX_REPORT_BYTES: usize = 32 << 10;
-/// The most reports that one call puts, and the most that one asks for.
+/// The most reports that one call puts.
 pub const MAX_PUT_REPORTS: usize = 64;
+/// The most replies that one call asks about.
 pub const MAX_GET_IDS: usize = 96;
 
 #[cfg(test)]

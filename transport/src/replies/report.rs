@@ -16,14 +16,18 @@ use super::{MAX_REPORT_BYTES, messages};
 
 const SPAN_ATTRIBUTES: u32 = 9;
 
+/// Why [`decode`] refused a report.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ReportError {
+    /// It has this many bytes, which is over [`MAX_REPORT_BYTES`].
     #[error("a report has {0} bytes, and at most {MAX_REPORT_BYTES} are allowed")]
     TooLarge(usize),
+    /// It has no server, or too many servers or requests.
     #[error(
         "a report must have from 1 to {MAX_SERVERS} servers, each with at most {MAX_STALLS} requests"
     )]
     TooMany,
+    /// It does not decode or makes no sense, for this reason.
     #[error("a report is malformed: {0}")]
     Malformed(String),
 }

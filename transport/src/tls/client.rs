@@ -17,12 +17,16 @@ use super::material::{Authorities, Reloading};
 use super::{Algorithms, Alpn, TlsMaterial};
 use crate::net::Stream;
 
+/// A client's `tls` block.
 #[derive(Debug, Clone, Default)]
 pub struct TlsClientSettings {
     /// For gRPC, no TLS. For HTTP, the URL's scheme decides.
     pub insecure: bool,
+    /// Accepts any certificate, so the server is not authenticated.
     pub insecure_skip_verify: bool,
+    /// The name to ask for and verify in place of the endpoint's host. Empty for none.
     pub server_name_override: String,
+    /// The authorities to trust, and the client's own certificate.
     pub material: TlsMaterial,
     algorithms: Algorithms,
 }

@@ -18,13 +18,21 @@ pub(super) type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct TlsMaterial {
+    /// A PEM file of the authorities to trust in place of the system's.
     pub ca_file: PathBuf,
+    /// The text of `ca_file`, given in its place.
     pub ca_pem: Secret,
+    /// A PEM file with this side's certificate, followed by its chain.
     pub cert_file: PathBuf,
+    /// The text of `cert_file`, given in its place.
     pub cert_pem: Secret,
+    /// A PEM file with the certificate's private key, unencrypted.
     pub key_file: PathBuf,
+    /// The text of `key_file`, given in its place.
     pub key_pem: Secret,
+    /// Trusts the system's authorities as well as those that are named.
     pub include_system_ca_certs_pool: bool,
+    /// How often a new connection checks the files for changes. Zero never does.
     pub reload_interval: GoDuration,
 }
 

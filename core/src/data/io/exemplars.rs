@@ -18,14 +18,20 @@ static COLLECTORS: RwLock<Vec<Weak<Exemplars>>> = RwLock::new(Vec::new());
 /// A device's index, a hardware queue and an operation.
 pub type Series = (u32, u16, Operation);
 
+/// One exported I/O, for a histogram to point at.
 #[derive(Debug, Clone, Copy)]
 pub struct Exemplar {
+    /// The span that the I/O became.
     pub span: SpanContext,
+    /// Wall time of its completion.
     pub complete_ns: u64,
+    /// Submission to issue.
     pub queue_ns: u64,
+    /// Issue to completion.
     pub device_ns: u64,
 }
 
+/// Keeps the slowest I/O of each [`Series`] as rows become spans anywhere in this process.
 #[derive(Default)]
 pub struct Exemplars(Mutex<HashMap<Series, Exemplar>>);
 

@@ -14,9 +14,11 @@ use crate::host;
 /// All the I/O of one span, including children that the cap left out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct IoTotals {
+    /// The number of I/Os.
     pub count: u64,
     /// Time with at least one I/O in flight.
     pub wait_ns: u64,
+    /// The longest of them, from submission to completion.
     pub max_ns: u64,
 }
 
@@ -42,16 +44,22 @@ impl IoTotals {
 /// The I/O under one span, or an I/O that is a trace of its own.
 #[derive(Debug, Clone)]
 pub struct IoGroup {
+    /// The parent's trace, or else one made for the I/O.
     pub trace_id: TraceId,
+    /// None for an I/O that is a trace of its own.
     pub parent: Option<SpanId>,
+    /// What its spans are exported under: the parent's resource, or else this host's.
     pub resource: Arc<Resource>,
+    /// Each becomes one span.
     pub rows: Vec<IoRow>,
+    /// Written onto the parent, which must then travel with this group.
     pub totals: Option<IoTotals>,
     /// For an I/O without a parent, the spans that could have caused it.
     pub candidates: Vec<SpanContext>,
 }
 
 impl IoGroup {
+    /// `rows` as children of `parent`, in its trace and under its resource.
     pub fn under(parent: SpanRef<'_>, rows: Vec<IoRow>, totals: IoTotals) -> Self {
         Self {
             trace_id: parent.trace_id,
@@ -83,6 +91,7 @@ impl IoGroup {
         TraceId::from(u128::from(high) << 64 | u128::from(FixedState::default().hash_one(high)))
     }
 
+    /// None for an I/O that is a trace of its own.
     pub fn parent_context(&self) -> Option<SpanContext> {
         self.parent.map(|span_id| SpanContext { trace_id: self.trace_id, span_id })
     }
@@ -92,6 +101,7 @@ impl IoGroup {
         SpanId::from(FixedState::with_seed(row.fingerprint()).hash_one(self.parent).max(1))
     }
 
+    /// What it counts for in the memory budget, without the resource and sources that it shares.
     pub fn memory_bytes(&self) -> usize {
         size_of::<Self>()
             + self.rows.capacity() * size_of::<IoRow>()

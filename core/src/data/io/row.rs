@@ -14,6 +14,7 @@ macro_rules! named_enum {
         }
 
         impl $name {
+            /// Every value, in the order of their declaration.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The attribute value.
@@ -23,6 +24,7 @@ macro_rules! named_enum {
                 }
             }
 
+            /// The value that has this [`name`](Self::name), if any has.
             pub fn from_name(name: &str) -> Option<Self> {
                 Self::ALL.iter().copied().find(|value| value.name() == name)
             }
@@ -33,19 +35,33 @@ macro_rules! named_enum {
 named_enum! {
     /// `block.operation`.
     Operation {
+        /// Fetches data from the disk.
         Read = "read",
+        /// Sends data to the disk, perhaps only as far as its cache.
         Write = "write",
+        /// Makes what is in the disk's write cache durable.
         Flush = "flush",
+        /// Tells the disk that a range is no longer needed: a trim.
         Discard = "discard",
+        /// Erases a range so that it cannot be recovered.
         SecureErase = "secure_erase",
+        /// Zeroes a range without sending the data.
         WriteZeroes = "write_zeroes",
+        /// Writes at a zone's write pointer, wherever that is.
         ZoneAppend = "zone_append",
+        /// Readies a zone for writing.
         ZoneOpen = "zone_open",
+        /// Releases an open zone's resources, keeping its write pointer.
         ZoneClose = "zone_close",
+        /// Marks a zone as full.
         ZoneFinish = "zone_finish",
+        /// Empties a zone, so that it can be written again.
         ZoneReset = "zone_reset",
+        /// Empties every zone of the disk.
         ZoneResetAll = "zone_reset_all",
+        /// A command for the driver that is none of the others.
         Passthrough = "passthrough",
+        /// One that this release does not know.
         Other = "other",
     }
 }
@@ -55,10 +71,15 @@ named_enum! {
     Origin {
         /// The thread's own request.
         Direct = "direct",
+        /// A batch of read-ahead, which may hold the page that was asked for.
         Readahead = "readahead",
+        /// A thread touched a mapped page that was not in memory.
         PageFault = "page_fault",
+        /// A write to a filesystem's journal or log.
         Journal = "journal",
+        /// The kernel wrote out pages that had been dirtied earlier.
         Writeback = "writeback",
+        /// Memory was moved to or from swap.
         Swap = "swap",
     }
 }
@@ -66,13 +87,17 @@ named_enum! {
 named_enum! {
     /// `block.join.method`, best evidence first.
     JoinMethod {
+        /// The thread published the span as its active one.
         Context = "context",
+        /// The span named the thread, or the connection that it was serving.
         Thread = "thread",
+        /// Only the process and the times match.
         Process = "process",
     }
 }
 
 bitflags::bitflags! {
+    /// Which of a row's fields are known, and what is special about it.
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
     pub struct IoFlags: u16 {
         /// It was seen to reach the driver, so `hardware_queue` and `queue_depth` are known.
@@ -117,20 +142,29 @@ pub struct IoRow {
     pub device_ns: u64,
     /// In bytes, on the whole device.
     pub offset: u64,
+    /// Its disk, thread and active span, which many rows share.
     pub source: Arc<IoSource>,
     /// In bytes.
     pub size: u32,
     /// Counted from zero. The NVMe queue id is one more.
     pub hardware_queue: u16,
+    /// The requests in flight on its hardware queue at issue, itself included.
     pub queue_depth: u16,
+    /// The id that the driver gave the command. Valid with [`IoFlags::NVME_COMMAND`].
     pub nvme_command_id: u16,
+    /// The status code with its type, zero for success. Valid with [`IoFlags::NVME_RESULT`].
     pub nvme_status: u16,
+    /// Which fields are known, and what is special about this request.
     pub flags: IoFlags,
+    /// Valid with [`IoFlags::NVME_COMMAND`].
     pub nvme_opcode: u8,
+    /// The NVMe driver's earlier attempts. Valid with [`IoFlags::NVME_RESULT`].
     pub retries: u8,
     /// The errno that it failed with, or zero.
     pub errno: u8,
+    /// What the disk was asked to do.
     pub operation: Operation,
+    /// Why the kernel made the request.
     pub origin: Origin,
     /// Set by the join.
     pub join_method: Option<JoinMethod>,
@@ -162,11 +196,13 @@ impl IoRow {
         }
     }
 
+    /// From submission to completion.
     #[inline]
     pub fn total_ns(&self) -> u64 {
         self.queue_ns.saturating_add(self.device_ns)
     }
 
+    /// Wall time of its completion.
     #[inline]
     pub fn complete_ns(&self) -> u64 {
         self.submit_ns.saturating_add(self.total_ns())
@@ -208,6 +244,7 @@ impl IoRow {
         self.join_method.map(|method| if by_connection { "connection" } else { method.name() })
     }
 
+    /// True if the block layer or the drive reported an error.
     #[inline]
     pub fn failed(&self) -> bool {
         self.errno != 0 || self.nvme_status != 0
@@ -219,11 +256,13 @@ impl IoRow {
         self.failed() || self.flags.contains(IoFlags::OUTLIER)
     }
 
+    /// The disk that took it.
     #[inline]
     pub fn device(&self) -> &Device {
         &self.source.device
     }
 
+    /// The thread that caused it. None if the submission was not seen.
     #[inline]
     pub fn task(&self) -> Option<&Task> {
         self.source.task.as_deref()

@@ -11,20 +11,24 @@ pub struct Device {
     pub index: u32,
     /// The name users know, which for a hidden multipath disk is that of its head.
     pub name: String,
+    /// None for a disk that is not NVMe.
     pub nvme: Option<NvmeNamespace>,
     /// In bytes, on a zoned disk.
     pub zone_size: Option<u64>,
 }
 
+/// What sysfs says about an NVMe disk.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct NvmeNamespace {
     /// Such as `nvme0`.
     pub controller: String,
+    /// Its number on the controller, the NSID.
     pub namespace_id: u32,
     /// `pcie`, `tcp`, `rdma`, `fc` or `loop`.
     pub transport: String,
     /// Under native multipath, the hidden disk that took the request, such as `nvme0c1n1`.
     pub path: Option<String>,
+    /// None for a drive on PCIe.
     pub fabric: Option<Fabric>,
 }
 
@@ -33,6 +37,7 @@ pub struct NvmeNamespace {
 pub struct Fabric {
     /// As sysfs has it: `traddr=10.0.0.1,trsvcid=4420,...`.
     pub address: String,
+    /// The NVMe qualified name of the target's subsystem.
     pub subsystem_nqn: String,
 }
 
@@ -43,6 +48,7 @@ impl Fabric {
     }
 }
 
+/// A process that did I/O, with each of the ids by which its spans may name it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Process {
     /// In deepspan's PID namespace.
@@ -53,12 +59,14 @@ pub struct Process {
     pub pid_namespace: u64,
     /// Boot time at which it started, which tells apart the holders of a reused pid.
     pub start_boot_ns: u64,
+    /// From the name of its cgroup. None outside a container.
     pub container_id: Option<String>,
 }
 
 /// A kernel thread of execution.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Task {
+    /// The process that it is a thread of.
     pub process: Arc<Process>,
     /// In deepspan's PID namespace.
     pub tid: u32,
@@ -68,12 +76,14 @@ pub struct Task {
     pub thread_pointer: u64,
     /// The kernel's name for the thread, at most 15 bytes.
     pub comm: String,
+    /// True for one of the kernel's own, such as a `kworker`, which has no spans.
     pub is_kernel_thread: bool,
 }
 
 /// Where an I/O went and who caused it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct IoSource {
+    /// The disk that took it.
     pub device: Arc<Device>,
     /// None if the submission was not seen.
     pub task: Option<Arc<Task>>,

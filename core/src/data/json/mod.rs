@@ -19,6 +19,7 @@ pub struct JsonError {
     pub path: String,
     /// Bytes from the start of the text.
     pub offset: usize,
+    /// What is wrong there. It never quotes the sender's text.
     pub cause: &'static str,
 }
 

@@ -25,26 +25,36 @@ use crate::data::{Payload, Sender, SplitLimits};
 /// Why an export did not fully succeed. Messages are logged, so they must hold no secrets.
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {
+    /// Another attempt may succeed.
     #[error("{message}")]
     Retryable {
+        /// What went wrong, for the log.
         message: String,
         /// The delay that the backend asked for.
         after: Option<Duration>,
         /// The part to send again, if the rest arrived.
         remaining: Option<Payload>,
     },
+    /// The same request would fail again, so its data is dropped.
     #[error("{0}")]
     Permanent(String),
     /// The backend took the request but for `count` items. Never retried. A count of zero is a warning.
     #[error("{message}")]
-    Rejected { count: usize, message: String },
+    Rejected {
+        /// Spans, data points or log records.
+        count: usize,
+        /// The backend's reason, for the log.
+        message: String,
+    },
 }
 
 impl ExportError {
+    /// A failure of the whole request, to be retried after the usual pause.
     pub fn retryable(cause: impl std::fmt::Display) -> Self {
         Self::Retryable { message: format!("{cause:#}"), after: None, remaining: None }
     }
 
+    /// A failure for which the request is dropped, with `cause` in the log.
     pub fn permanent(cause: impl std::fmt::Display) -> Self {
         Self::Permanent(format!("{cause:#}"))
     }
@@ -71,6 +81,7 @@ pub trait Exporter: Send + Sync + 'static {
         false
     }
 
+    /// Opens files and the like, before the first export. An error fails the start.
     async fn start(&self) -> Result<()> {
         Ok(())
     }

@@ -12,12 +12,16 @@ use crate::engine::ComponentId;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Sizer {
+    /// Each request counts as one.
     Requests,
+    /// Spans, data points or log records.
     Items,
+    /// Bytes of protobuf, before compression.
     Bytes,
 }
 
 impl Sizer {
+    /// The size of `payload` in this unit.
     pub fn measure(self, payload: &Payload) -> usize {
         match self {
             Self::Requests => 1,
@@ -27,16 +31,23 @@ impl Sizer {
     }
 }
 
+/// An exporter's `sending_queue`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default)]
 pub struct QueueSettings {
+    /// How many exports may be under way at once.
     pub num_consumers: usize,
+    /// Its capacity, in the unit of `sizer`.
     pub queue_size: usize,
     /// Requests, if not given.
     pub sizer: Option<Sizer>,
+    /// Makes senders wait for room in a full queue, where they would be refused.
     pub block_on_overflow: bool,
+    /// Answers a client only once its data has been exported. Not allowed with `storage`.
     pub wait_for_result: bool,
+    /// The extension that keeps the queue on disk. None keeps it in memory.
     pub storage: Option<ComponentId>,
+    /// Merges queued requests before they are exported. Off unless it is given.
     pub batch: Toggle<QueueBatch>,
 }
 
@@ -54,11 +65,15 @@ impl Default for QueueSettings {
     }
 }
 
+/// An exporter's `sending_queue::batch`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default)]
 pub struct QueueBatch {
+    /// How long a batch that is below `min_size` waits for more.
     pub flush_timeout: GoDuration,
+    /// A batch of this size goes without waiting, in the unit of `sizer`.
     pub min_size: usize,
+    /// Larger requests are split. Zero is no limit.
     pub max_size: usize,
     /// The queue's if that is given, or else items.
     pub sizer: Option<Sizer>,
@@ -84,12 +99,17 @@ impl Default for QueueBatch {
     }
 }
 
+/// An exporter's `retry_on_failure`: pauses that grow, with jitter.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default)]
 pub struct RetrySettings {
+    /// The pause after the first failure.
     pub initial_interval: GoDuration,
+    /// Each pause is this many times the one before.
     pub multiplier: f64,
+    /// The share, from 0 to 1, by which a pause may be shorter or longer.
     pub randomization_factor: f64,
+    /// Pauses grow no longer than this, before jitter.
     pub max_interval: GoDuration,
     /// Zero retries for ever.
     pub max_elapsed_time: GoDuration,
@@ -112,7 +132,9 @@ impl Default for RetrySettings {
 pub struct Delivery {
     /// For each attempt.
     pub timeout: Option<Duration>,
+    /// None exports without a queue, while the client waits.
     pub queue: Option<QueueSettings>,
+    /// None makes one attempt, unless the queue is on disk.
     pub retry: Option<RetrySettings>,
 }
 

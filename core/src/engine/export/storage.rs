@@ -17,6 +17,7 @@ pub trait Storage: Send + Sync + 'static {
 
 /// A log, and what was found in it.
 pub struct Recovered {
+    /// Open for reading these records and appending more.
     pub log: Box<dyn RecordLog>,
     /// Oldest first.
     pub records: Vec<Record>,
@@ -29,7 +30,9 @@ pub struct Recovered {
 pub struct Record {
     /// Only the log that made it knows what this means.
     pub position: (u64, u64),
+    /// The length of what was appended.
     pub bytes: u32,
+    /// The spans, data points or log records in it.
     pub items: u32,
 }
 
@@ -44,6 +47,7 @@ pub trait RecordLog: Send {
     /// None if the record is damaged; it has then been set aside. An error is worth a retry.
     fn read(&mut self, record: Record) -> io::Result<Option<Vec<u8>>>;
 
+    /// Marks a record as done with, so that it is not sent again and its room can be freed.
     fn remove(&mut self, record: Record);
 }
 

@@ -13,19 +13,25 @@ const KIND_CLIENT: u8 = 3;
 const PORT_KEYS: [&[u8]; 4] =
     [b"network.peer.port", b"net.sock.peer.port", b"net.peer.port", b"client.port"];
 
+/// A span that may have been the one waiting.
 #[derive(Debug, Clone, Copy)]
 pub struct Candidate {
+    /// The span's own ids.
     pub context: SpanContext,
+    /// Empty for a root span.
     pub parent: SpanId,
     /// When it may have been open, allowing for its clock.
     pub open: Interval,
+    /// The threads that it may have run on.
     pub lane: Lane,
+    /// Its kind is `CLIENT`, so it may stand for a call itself.
     pub is_client: bool,
     /// For a server span, the remote port of the connection that its request came on.
     pub peer_port: Option<u16>,
 }
 
 impl Candidate {
+    /// Reads what the rules need from `span`. `open` already allows for its clock.
     pub fn of(span: SpanRef<'_>, language: Language, open: Interval) -> Self {
         Self {
             context: span.context(),
@@ -54,6 +60,7 @@ fn length_class(time: Interval) -> u32 {
     time.length_ns().max(1).ilog2()
 }
 
+/// The spans of one process, indexed by time and by id.
 pub struct Candidates {
     spans: Vec<Candidate>,
     /// Indexes of `spans` by start, apart for each [`length_class`], so that one long span does

@@ -18,15 +18,21 @@ const CLOCK_SLIP_NS: u64 = 25_000_000;
 /// `block.join.method`, best evidence first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
+    /// The thread published the span as its active one.
     Context,
+    /// The span named the thread.
     Thread,
+    /// The span named the connection that the thread was serving.
     Connection,
+    /// Only the process and the times match.
     Process,
 }
 
 impl Method {
+    /// In the order of the variants, so that `method as usize` indexes it.
     pub const ALL: [Self; 4] = [Self::Context, Self::Thread, Self::Connection, Self::Process];
 
+    /// The attribute value.
     pub fn name(self) -> &'static str {
         ["context", "thread", "connection", "process"][self as usize]
     }
@@ -41,6 +47,7 @@ impl Method {
         })
     }
 
+    /// Records on `row` that it was joined in this way. [`of`](Self::of) reads that back.
     pub fn mark(self, row: &mut IoRow) {
         row.flags.set(IoFlags::BY_CONNECTION, self == Self::Connection);
         row.join_method = Some(match self {
@@ -54,6 +61,7 @@ impl Method {
 /// Spans are indexes into the [`Candidates`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Decision {
+    /// This span was waiting, as told by this method.
     Parent(usize, Method),
     /// Any of these may have been the one, the likeliest first.
     Links(Vec<usize>),
@@ -78,6 +86,7 @@ struct Case<'a> {
     surroundings: Surroundings<'a>,
 }
 
+/// Tries the rules on `wait`, best evidence first. `spans` are those of the waiter's process.
 pub fn decide(wait: &Wait, spans: &Candidates, surroundings: Surroundings<'_>) -> Decision {
     let mut open = spans.around(wait.during);
     open.retain(|span| wait.is_multiplexed || spans[*span].lane.is_of(&wait.task) != Some(false));
