@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use deepspan_core::data::fields::{any_value, array_value, key_value_list};
 use deepspan_core::data::wire::{self, Put};
 use deepspan_core::data::{self};
 use jiff::Timestamp;
@@ -58,9 +59,9 @@ impl<'a> From<data::Value<'a>> for Value<'a> {
             data::Value::Double(number) => Self::Double(number),
             data::Value::Bytes(bytes) => Self::Bytes(bytes.into()),
             data::Value::Array(array) => {
-                Self::List(wire::repeated(array, 1).map(Self::decode).collect())
+                Self::List(wire::repeated(array, array_value::VALUES).map(Self::decode).collect())
             }
-            data::Value::Map(map) => Self::Map(Map::decode(map, 1)),
+            data::Value::Map(map) => Self::Map(Map::decode(map, key_value_list::VALUES)),
         }
     }
 }
@@ -92,10 +93,14 @@ impl<'a> Value<'a> {
             Self::Int(number) => data::Value::Int(*number).encode(out),
             Self::Double(number) => data::Value::Double(*number).encode(out),
             Self::Bytes(bytes) => data::Value::Bytes(bytes).encode(out),
-            Self::List(list) => out.put_message(5, |out| {
-                list.iter().for_each(|value| out.put_message(1, |out| value.encode(out)));
+            Self::List(list) => out.put_message(any_value::ARRAY_VALUE, |out| {
+                list.iter().for_each(|value| {
+                    out.put_message(array_value::VALUES, |out| value.encode(out))
+                });
             }),
-            Self::Map(map) => out.put_message(6, |out| map.encode(1, out)),
+            Self::Map(map) => out.put_message(any_value::KVLIST_VALUE, |out| {
+                map.encode(key_value_list::VALUES, out)
+            }),
             Self::Nil | Self::Time(..) | Self::Duration(_) | Self::Id(_) | Self::Messages(_) => {}
         }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use deepspan_core::config::{Node, Section};
 use deepspan_core::data::Signal::{self, Logs, Metrics, Traces};
+use deepspan_core::data::fields::{event, key_value_list, log_record, point, span};
 use deepspan_core::data::proto::collector::metrics::v1::ExportMetricsServiceRequest;
 use deepspan_core::data::proto::common::v1::{InstrumentationScope, KeyValueList};
 use deepspan_core::data::proto::metrics::v1::{self as otlp, metric, number_data_point};
@@ -43,11 +44,11 @@ struct Subject {
 
 #[rustfmt::skip]
 const SUBJECTS: [Subject; 5] = [
-    Subject { key: "spans", signal: Traces, context: ottl::Context::Span, default: "trace.span.count", plural: "spans", time_fields: &[7, 8] },
-    Subject { key: "spanevents", signal: Traces, context: ottl::Context::SpanEvent, default: "trace.span.event.count", plural: "span events", time_fields: &[1] },
+    Subject { key: "spans", signal: Traces, context: ottl::Context::Span, default: "trace.span.count", plural: "spans", time_fields: &[span::START_TIME_UNIX_NANO, span::END_TIME_UNIX_NANO] },
+    Subject { key: "spanevents", signal: Traces, context: ottl::Context::SpanEvent, default: "trace.span.event.count", plural: "span events", time_fields: &[event::TIME_UNIX_NANO] },
     Subject { key: "metrics", signal: Metrics, context: ottl::Context::Metric, default: "metric.count", plural: "metrics", time_fields: &[] },
-    Subject { key: "datapoints", signal: Metrics, context: ottl::Context::DataPoint, default: "metric.datapoint.count", plural: "data points", time_fields: &[3] },
-    Subject { key: "logs", signal: Logs, context: ottl::Context::Log, default: "log.record.count", plural: "log records", time_fields: &[1] },
+    Subject { key: "datapoints", signal: Metrics, context: ottl::Context::DataPoint, default: "metric.datapoint.count", plural: "data points", time_fields: &[point::TIME_UNIX_NANO] },
+    Subject { key: "logs", signal: Logs, context: ottl::Context::Log, default: "log.record.count", plural: "log records", time_fields: &[log_record::TIME_UNIX_NANO] },
 ];
 
 #[derive(Default, Deserialize)]
@@ -183,7 +184,7 @@ impl Instrument {
                     .map_or(Ok(true), |it| it.matches(item, &mut Failures::default()))?
             {
                 let mut encoded = Vec::new();
-                attributes.encode(1, &mut encoded);
+                attributes.encode(key_value_list::VALUES, &mut encoded);
                 *tally.counts.entry(encoded).or_default() += 1;
             }
             Ok(Verdict::Keep)

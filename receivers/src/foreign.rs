@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use deepspan_core::data::fields::{
+    event, key_value, link, resource, resource_spans, scope, scope_spans, span, status,
+};
 use deepspan_core::data::wire::Put;
 use deepspan_core::data::{Batch, Resource, Scope, SpanContext, SpanId, Spans, StatusCode, Value};
 use deepspan_core::engine::Intake;
@@ -59,15 +62,15 @@ impl<'a> Tags<'a> {
         let latest: Vec<_> = self.0.iter().rev().filter(|(key, _)| seen.insert(*key)).collect();
         for (key, value) in latest.into_iter().rev() {
             out.put_message(number, |out| {
-                out.put_bytes_field(1, key);
-                out.put_message(2, |out| value.encode(out));
+                out.put_bytes_field(key_value::KEY, key);
+                out.put_message(key_value::VALUE, |out| value.encode(out));
             });
         }
     }
 
     pub fn to_resource(&self) -> Arc<Resource> {
         let mut header = Vec::new();
-        header.put_message(1, |out| self.write(1, out));
+        header.put_message(resource_spans::RESOURCE, |out| self.write(resource::ATTRIBUTES, out));
         Resource::from_header(header)
     }
 }
@@ -84,9 +87,9 @@ pub fn integer(value: Value<'_>) -> Option<i64> {
 
 pub fn scope(resource: Arc<Resource>, name: &[u8], version: &[u8]) -> Arc<Scope> {
     let mut header = Vec::new();
-    header.put_message(1, |out| {
-        put_text(out, 1, name);
-        put_text(out, 2, version);
+    header.put_message(scope_spans::SCOPE, |out| {
+        put_text(out, scope::NAME, name);
+        put_text(out, scope::VERSION, version);
     });
     Scope::from_header(resource, header)
 }
@@ -122,44 +125,44 @@ pub struct Draft<'a> {
 
 impl Draft<'_> {
     pub fn add_event(&mut self, time_ns: u64, name: &[u8], tags: &Tags<'_>, dropped: u32) {
-        self.events_and_links.put_message(11, |out| {
-            out.put_fixed64_field(1, time_ns);
-            put_text(out, 2, name);
-            tags.write(3, out);
-            put_count(out, 4, dropped);
+        self.events_and_links.put_message(span::EVENTS, |out| {
+            out.put_fixed64_field(event::TIME_UNIX_NANO, time_ns);
+            put_text(out, event::NAME, name);
+            tags.write(event::ATTRIBUTES, out);
+            put_count(out, event::DROPPED_ATTRIBUTES_COUNT, dropped);
         });
     }
 
     pub fn add_link(&mut self, to: SpanContext, trace_state: &[u8], tags: &Tags<'_>, dropped: u32) {
-        self.events_and_links.put_message(13, |out| {
-            out.put_bytes_field(1, &to.trace_id.0);
-            out.put_bytes_field(2, &to.span_id.0);
-            put_text(out, 3, trace_state);
-            tags.write(4, out);
-            put_count(out, 5, dropped);
+        self.events_and_links.put_message(span::LINKS, |out| {
+            out.put_bytes_field(link::TRACE_ID, &to.trace_id.0);
+            out.put_bytes_field(link::SPAN_ID, &to.span_id.0);
+            put_text(out, link::TRACE_STATE, trace_state);
+            tags.write(link::ATTRIBUTES, out);
+            put_count(out, link::DROPPED_ATTRIBUTES_COUNT, dropped);
         });
     }
 
     /// Appends the body of a `Span`.
     pub fn write(&self, out: &mut Vec<u8>) {
-        out.put_bytes_field(1, &self.context.trace_id.0);
-        out.put_bytes_field(2, &self.context.span_id.0);
-        put_text(out, 3, self.trace_state);
+        out.put_bytes_field(span::TRACE_ID, &self.context.trace_id.0);
+        out.put_bytes_field(span::SPAN_ID, &self.context.span_id.0);
+        put_text(out, span::TRACE_STATE, self.trace_state);
         if !self.parent.is_empty() {
-            out.put_bytes_field(4, &self.parent.0);
+            out.put_bytes_field(span::PARENT_SPAN_ID, &self.parent.0);
         }
-        put_text(out, 5, self.name);
-        put_count(out, 6, self.kind as u32);
-        out.put_fixed64_field(7, self.start_ns);
-        out.put_fixed64_field(8, self.end_ns);
-        self.tags.write(9, out);
+        put_text(out, span::NAME, self.name);
+        put_count(out, span::KIND, self.kind as u32);
+        out.put_fixed64_field(span::START_TIME_UNIX_NANO, self.start_ns);
+        out.put_fixed64_field(span::END_TIME_UNIX_NANO, self.end_ns);
+        self.tags.write(span::ATTRIBUTES, out);
         out.extend_from_slice(&self.events_and_links);
-        out.put_message(15, |out| {
-            put_text(out, 2, self.status_message);
-            put_count(out, 3, self.status as u32);
+        out.put_message(span::STATUS, |out| {
+            put_text(out, status::MESSAGE, self.status_message);
+            put_count(out, status::CODE, self.status as u32);
         });
         if self.sampled {
-            out.put_fixed32_field(16, 1);
+            out.put_fixed32_field(span::FLAGS, 1);
         }
     }
 }

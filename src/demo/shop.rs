@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use deepspan_bpf::scratch::AlignedBlock;
 use deepspan_core::data::attributes::put_on_span;
+use deepspan_core::data::fields::span;
 use deepspan_core::data::wire::Put;
 use deepspan_core::data::{Resource, Scope, SpanId, SpansBuilder, TraceId};
 use deepspan_core::engine::Now;
@@ -130,13 +131,18 @@ impl Shop {
         let end_ns = Now::read().wall_ns;
         self.open_span = parent;
         self.finished.push_with(&self.scope, |out| {
-            out.put_bytes_field(1, &self.trace_id.0);
-            out.put_bytes_field(2, &span_id.0);
-            parent.into_iter().for_each(|parent| out.put_bytes_field(4, &parent.0));
-            out.put_bytes_field(5, name.as_bytes());
-            out.put_varint_field(6, if parent.is_some() { KIND_INTERNAL } else { KIND_SERVER });
-            out.put_fixed64_field(7, start_ns);
-            out.put_fixed64_field(8, end_ns);
+            out.put_bytes_field(span::TRACE_ID, &self.trace_id.0);
+            out.put_bytes_field(span::SPAN_ID, &span_id.0);
+            parent
+                .into_iter()
+                .for_each(|parent| out.put_bytes_field(span::PARENT_SPAN_ID, &parent.0));
+            out.put_bytes_field(span::NAME, name.as_bytes());
+            out.put_varint_field(
+                span::KIND,
+                if parent.is_some() { KIND_INTERNAL } else { KIND_SERVER },
+            );
+            out.put_fixed64_field(span::START_TIME_UNIX_NANO, start_ns);
+            out.put_fixed64_field(span::END_TIME_UNIX_NANO, end_ns);
             put_on_span(out, "thread.id", rustix::thread::gettid().as_raw_pid());
             customer.into_iter().for_each(|customer| put_on_span(out, CUSTOMER_KEY, customer));
         });

@@ -7,7 +7,7 @@ use super::{Memory, Problem};
 
 const MAX_PAYLOAD_BYTES: u32 = 1 << 20;
 /// The field of `ProcessContext` with the attributes that are not the resource's.
-const ATTRIBUTES: u32 = 2;
+pub(super) const ATTRIBUTES: u32 = 2;
 /// The names that one record layout has had.
 const SCHEMAS: [&str; 3] = ["tlsdesc_v1_dev", "tlsdesc_v1", "tls_v1"];
 

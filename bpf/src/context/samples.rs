@@ -2,6 +2,8 @@
 
 use deepspan_core::data::attributes;
 
+use super::process_context::ATTRIBUTES;
+
 const GOT: usize = 0x700;
 
 /// Overwrites `image` from byte `at`, in this machine's order. Panics if the words do not fit.
@@ -30,9 +32,9 @@ pub fn object(machine: u64, kind: u64, got: [u64; 2]) -> Vec<u8> {
 /// A process context at address zero, with `schema` as its `threadlocal.schema_version`.
 pub fn published(schema: Option<&str>) -> Vec<u8> {
     let mut image = vec![0; 32];
-    attributes::put(&mut image, 2, "other", 1_i64);
+    attributes::put(&mut image, ATTRIBUTES, "other", 1_i64);
     if let Some(schema) = schema {
-        attributes::put(&mut image, 2, "threadlocal.schema_version", schema);
+        attributes::put(&mut image, ATTRIBUTES, "threadlocal.schema_version", schema);
     }
     let size = image.len() as u64 - 32;
     put(&mut image, 0, &[u64::from_ne_bytes(*b"OTEL_CTX"), 2 | size << 32, 77, 32]);

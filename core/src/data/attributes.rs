@@ -5,6 +5,7 @@ use std::fmt;
 
 use base64::Engine;
 
+use super::fields::{any_value, array_value, key_value, key_value_list, span, tag};
 use super::wire::{self, Fields, Put, Wire};
 
 /// An attribute value, borrowed from OTLP bytes.
@@ -34,13 +35,15 @@ impl<'a> Value<'a> {
     pub fn parse(any_value: &'a [u8]) -> Self {
         wire::fields(any_value).fold(Self::Empty, |earlier, field| {
             match (field.number, field.value) {
-                (1, Wire::Bytes(text)) => Self::Str(text),
-                (2, Wire::Varint(flag)) => Self::Bool(flag != 0),
-                (3, Wire::Varint(number)) => Self::Int(number as i64),
-                (4, Wire::Fixed64(bits)) => Self::Double(f64::from_bits(bits)),
-                (5, Wire::Bytes(array)) => Self::Array(array),
-                (6, Wire::Bytes(map)) => Self::Map(map),
-                (7, Wire::Bytes(bytes)) => Self::Bytes(bytes),
+                (any_value::STRING_VALUE, Wire::Bytes(text)) => Self::Str(text),
+                (any_value::BOOL_VALUE, Wire::Varint(flag)) => Self::Bool(flag != 0),
+                (any_value::INT_VALUE, Wire::Varint(number)) => Self::Int(number as i64),
+                (any_value::DOUBLE_VALUE, Wire::Fixed64(bits)) => {
+                    Self::Double(f64::from_bits(bits))
+                }
+                (any_value::ARRAY_VALUE, Wire::Bytes(array)) => Self::Array(array),
+                (any_value::KVLIST_VALUE, Wire::Bytes(map)) => Self::Map(map),
+                (any_value::BYTES_VALUE, Wire::Bytes(bytes)) => Self::Bytes(bytes),
                 _ => earlier,
             }
         })
@@ -51,13 +54,15 @@ impl<'a> Value<'a> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         match *self {
             Self::Empty => {}
-            Self::Str(text) => out.put_bytes_field(1, text),
-            Self::Bool(flag) => out.put_varint_field(2, flag.into()),
-            Self::Int(number) => out.put_varint_field(3, number as u64),
-            Self::Double(number) => out.put_fixed64_field(4, number.to_bits()),
-            Self::Array(array) => out.put_bytes_field(5, array),
-            Self::Map(map) => out.put_bytes_field(6, map),
-            Self::Bytes(bytes) => out.put_bytes_field(7, bytes),
+            Self::Str(text) => out.put_bytes_field(any_value::STRING_VALUE, text),
+            Self::Bool(flag) => out.put_varint_field(any_value::BOOL_VALUE, flag.into()),
+            Self::Int(number) => out.put_varint_field(any_value::INT_VALUE, number as u64),
+            Self::Double(number) => {
+                out.put_fixed64_field(any_value::DOUBLE_VALUE, number.to_bits())
+            }
+            Self::Array(array) => out.put_bytes_field(any_value::ARRAY_VALUE, array),
+            Self::Map(map) => out.put_bytes_field(any_value::KVLIST_VALUE, map),
+            Self::Bytes(bytes) => out.put_bytes_field(any_value::BYTES_VALUE, bytes),
         }
     }
 
@@ -82,12 +87,12 @@ impl<'a> Value<'a> {
     /// The elements of an array; nothing for any other value.
     pub fn elements(&self) -> impl Iterator<Item = Value<'a>> + use<'a> {
         let array = if let Self::Array(array) = *self { array } else { &[] };
-        wire::repeated(array, 1).map(Value::parse)
+        wire::repeated(array, array_value::VALUES).map(Value::parse)
     }
 
     /// The entries of a map; nothing for any other value.
     pub fn entries(&self) -> Attributes<'a> {
-        Attributes::new(if let Self::Map(map) = *self { map } else { &[] }, 1)
+        Attributes::new(if let Self::Map(map) = *self { map } else { &[] }, key_value_list::VALUES)
     }
 
     fn write_json(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -219,27 +224,27 @@ impl<'a> Iterator for Attributes<'a> {
 /// The key and the encoded `AnyValue` of a validated `KeyValue`.
 #[inline]
 pub fn split_key_value(pair: &[u8]) -> (&[u8], &[u8]) {
-    if let [0x0a, key_length @ 0..0x80, rest @ ..] = pair
-        && let Some((key, [0x12, length @ 0..0x80, value @ ..])) =
+    if let [tag::KEY, key_length @ 0..0x80, rest @ ..] = pair
+        && let Some((key, [tag::VALUE, length @ 0..0x80, value @ ..])) =
             rest.split_at_checked(usize::from(*key_length))
         && usize::from(*length) == value.len()
     {
         return (key, value);
     }
-    (wire::bytes_field(pair, 1), wire::bytes_field(pair, 2))
+    (wire::bytes_field(pair, key_value::KEY), wire::bytes_field(pair, key_value::VALUE))
 }
 
 /// Appends an attribute as field `number` of the message being written.
 #[inline]
 pub fn put<'a>(out: &mut Vec<u8>, number: u32, key: &str, value: impl Into<Value<'a>>) {
     out.put_message(number, |out| {
-        out.put_bytes_field(1, key.as_bytes());
-        out.put_message(2, |out| value.into().encode(out));
+        out.put_bytes_field(key_value::KEY, key.as_bytes());
+        out.put_message(key_value::VALUE, |out| value.into().encode(out));
     });
 }
 
 /// Appends an attribute to an encoded span. Protobuf allows fields in any order.
 #[inline]
 pub fn put_on_span<'a>(span: &mut Vec<u8>, key: &str, value: impl Into<Value<'a>>) {
-    put(span, 9, key, value);
+    put(span, span::ATTRIBUTES, key, value);
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::fields::{resource_spans, scope_spans, traces_request};
 use super::wire::{self, Put, WireError};
 use super::{Resource, Scope, SpanRef, Spans};
 
 struct Group {
     scope: Arc<Scope>,
-    /// Encoded as field 2 of `ScopeSpans`.
+    /// Encoded as the `spans` of a `ScopeSpans`.
     spans: Vec<u8>,
 }
 
@@ -40,7 +41,7 @@ impl SpansBuilder {
     /// Adds an encoded `Span`.
     #[inline]
     pub fn push_encoded(&mut self, scope: &Arc<Scope>, span: &[u8]) {
-        self.buffer(scope).put_bytes_field(2, span);
+        self.buffer(scope).put_bytes_field(scope_spans::SPANS, span);
         self.count += 1;
         self.span_bytes += span.len();
     }
@@ -50,7 +51,7 @@ impl SpansBuilder {
     pub fn push_with(&mut self, scope: &Arc<Scope>, write: impl FnOnce(&mut Vec<u8>)) {
         let buffer = self.buffer(scope);
         let before = buffer.len();
-        buffer.put_message(2, write);
+        buffer.put_message(scope_spans::SPANS, write);
         self.span_bytes += buffer.len() - before;
         self.count += 1;
     }
@@ -107,10 +108,10 @@ impl SpansBuilder {
             let header = groups[0].scope.resource().header();
             let scopes: usize =
                 groups.iter().map(|group| wire::delimited_len(group.body_len())).sum();
-            out.put_length_prefix(1, header.len() + scopes);
+            out.put_length_prefix(traces_request::RESOURCE_SPANS, header.len() + scopes);
             out.extend_from_slice(header);
             for group in groups {
-                out.put_length_prefix(2, group.body_len());
+                out.put_length_prefix(resource_spans::SCOPE_SPANS, group.body_len());
                 out.extend_from_slice(group.scope.header());
                 out.extend_from_slice(&group.spans);
             }

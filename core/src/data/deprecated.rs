@@ -1,9 +1,9 @@
 //! Requests of SDKs from before OTLP 0.19, whose scopes may be under another field number.
 
+use super::fields::request::RESOURCES;
+use super::fields::resource_group::SCOPES;
 use super::wire::{self, Put, Wire};
 
-const RESOURCES: u32 = 1;
-const SCOPES: u32 = 2;
 /// `instrumentation_library_spans`, and its like for metrics and logs. The message is the same.
 const OLD_SCOPES: u32 = 1000;
 

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use prost::Message;
 
+use super::fields::{metric, metric_data, request, resource_group, scope_group};
 use super::proto::collector::logs::v1::ExportLogsServiceRequest;
 use super::proto::collector::metrics::v1::ExportMetricsServiceRequest;
 use super::wire::{self, Wire, WireError};
@@ -69,13 +70,19 @@ envelope!(
 );
 
 /// The fields of `Metric` that hold its data: gauge, sum, histogram, exponential histogram, summary.
-pub(super) const METRIC_DATA_FIELDS: &[u32] = &[5, 7, 9, 10, 11];
+pub(super) const METRIC_DATA_FIELDS: &[u32] = &[
+    metric::GAUGE,
+    metric::SUM,
+    metric::HISTOGRAM,
+    metric::EXPONENTIAL_HISTOGRAM,
+    metric::SUMMARY,
+];
 
 /// The spans, metrics or log records of a request. All three nest under the same field numbers.
 fn records(request: &[u8]) -> impl Iterator<Item = &[u8]> {
-    wire::repeated(request, 1)
-        .flat_map(|resource| wire::repeated(resource, 2))
-        .flat_map(|scope| wire::repeated(scope, 2))
+    wire::repeated(request, request::RESOURCES)
+        .flat_map(|resource| wire::repeated(resource, resource_group::SCOPES))
+        .flat_map(|scope| wire::repeated(scope, scope_group::RECORDS))
 }
 
 /// The kinds of data are a oneof: copies of one kind merge, and another kind replaces them.
@@ -86,7 +93,7 @@ fn count_points(metric: &[u8]) -> usize {
             points = 0;
         }
         if let Wire::Bytes(data) = field.value {
-            points += wire::repeated(data, 1).count();
+            points += wire::repeated(data, metric_data::DATA_POINTS).count();
         }
     }
     points

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use super::fields::{link, span};
 use super::wire::Put;
 
 macro_rules! id {
@@ -83,9 +84,9 @@ pub struct SpanContext {
 impl SpanContext {
     /// Appends a link to this span to the encoded fields of another.
     pub fn put_as_link(&self, span: &mut Vec<u8>) {
-        span.put_message(13, |link| {
-            link.put_bytes_field(1, &self.trace_id.0);
-            link.put_bytes_field(2, &self.span_id.0);
+        span.put_message(span::LINKS, |link| {
+            link.put_bytes_field(link::TRACE_ID, &self.trace_id.0);
+            link.put_bytes_field(link::SPAN_ID, &self.span_id.0);
         });
     }
 }

@@ -6,6 +6,7 @@ mod batch;
 mod builder;
 mod deprecated;
 mod envelope;
+pub mod fields;
 mod ids;
 mod interval;
 pub mod io;

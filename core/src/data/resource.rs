@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use foldhash::fast::RandomState;
 
 use super::attributes::{self, Attributes, Value};
+use super::fields::{resource, resource_spans, scope, scope_spans};
 use super::wire::{self, Put};
 
 /// A `ResourceSpans` without its scopes: the resource, its schema URL and any unknown fields.
@@ -47,8 +48,10 @@ impl Resource {
     /// A resource with these attributes, and no schema URL.
     pub fn with_attributes<'a>(pairs: impl IntoIterator<Item = (&'a str, Value<'a>)>) -> Arc<Self> {
         let mut header = Vec::new();
-        header.put_message(1, |out| {
-            pairs.into_iter().for_each(|(key, value)| attributes::put(out, 1, key, value));
+        header.put_message(resource_spans::RESOURCE, |out| {
+            pairs
+                .into_iter()
+                .for_each(|(key, value)| attributes::put(out, resource::ATTRIBUTES, key, value));
         });
         Self::from_header(header)
     }
@@ -62,7 +65,10 @@ impl Resource {
     /// What describes the spans' source, such as `service.name`.
     #[inline]
     pub fn attributes(&self) -> Attributes<'_> {
-        Attributes::new(wire::bytes_field(&self.header, 1), 1)
+        Attributes::new(
+            wire::bytes_field(&self.header, resource_spans::RESOURCE),
+            resource::ATTRIBUTES,
+        )
     }
 
     /// `service.name`, or empty.
@@ -97,7 +103,9 @@ impl Scope {
     /// A scope under `resource`, with a name and nothing else.
     pub fn named(resource: Arc<Resource>, name: &str) -> Arc<Self> {
         let mut header = Vec::new();
-        header.put_message(1, |out| out.put_bytes_field(1, name.as_bytes()));
+        header.put_message(scope_spans::SCOPE, |out| {
+            out.put_bytes_field(scope::NAME, name.as_bytes())
+        });
         Self::from_header(resource, header)
     }
 
@@ -115,7 +123,7 @@ impl Scope {
 
     /// The instrumentation scope's name, or empty. It may not be UTF-8.
     pub fn name(&self) -> &[u8] {
-        wire::bytes_field(wire::bytes_field(&self.header, 1), 1)
+        wire::bytes_field(wire::bytes_field(&self.header, scope_spans::SCOPE), scope::NAME)
     }
 
     /// True if the spans under this scope are I/O spans.

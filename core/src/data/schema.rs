@@ -2,6 +2,8 @@
 
 use Kind::*;
 
+use super::fields;
+
 /// The fields of one message.
 pub struct Message {
     /// In order of their numbers.
@@ -81,10 +83,17 @@ pub enum Kind {
 }
 
 macro_rules! messages {
-    ($($(#[$doc:meta])* $name:ident { $($number:literal $key:literal $label:ident $kind:expr;)* })*) => {$(
+    ($($(#[$doc:meta])* $name:ident in $module:ident {
+        $($number:ident $key:literal $label:ident $kind:expr;)*
+    })*) => {$(
         $(#[$doc])*
         pub static $name: Message = Message {
-            fields: &[$(FieldSchema { number: $number, name: $key, kind: $kind, label: Label::$label }),*],
+            fields: &[$(FieldSchema {
+                number: fields::$module::$number,
+                name: $key,
+                kind: $kind,
+                label: Label::$label,
+            }),*],
         };
     )*};
 }
@@ -120,256 +129,256 @@ pub const SEVERITIES: &[&str] = &[
 
 messages! {
     /// `ExportTraceServiceRequest`, the root of a request of traces.
-    TRACES_REQUEST {
-        1 "resourceSpans" Repeated Nested(&RESOURCE_SPANS);
+    TRACES_REQUEST in traces_request {
+        RESOURCE_SPANS "resourceSpans" Repeated Nested(&RESOURCE_SPANS);
     }
     /// The spans of one resource, by scope.
-    RESOURCE_SPANS {
-        1 "resource" Single Nested(&RESOURCE);
-        2 "scopeSpans" Repeated Nested(&SCOPE_SPANS);
-        3 "schemaUrl" Single String;
+    RESOURCE_SPANS in resource_spans {
+        RESOURCE "resource" Single Nested(&RESOURCE);
+        SCOPE_SPANS "scopeSpans" Repeated Nested(&SCOPE_SPANS);
+        SCHEMA_URL "schemaUrl" Single String;
     }
     /// The spans of one instrumentation scope.
-    SCOPE_SPANS {
-        1 "scope" Single Nested(&SCOPE);
-        2 "spans" Repeated Nested(&SPAN);
-        3 "schemaUrl" Single String;
+    SCOPE_SPANS in scope_spans {
+        SCOPE "scope" Single Nested(&SCOPE);
+        SPANS "spans" Repeated Nested(&SPAN);
+        SCHEMA_URL "schemaUrl" Single String;
     }
     /// One operation in a trace.
-    SPAN {
-        1 "traceId" Single Id(16);
-        2 "spanId" Single Id(8);
-        3 "traceState" Single String;
-        4 "parentSpanId" Single Id(8);
-        5 "name" Single String;
-        6 "kind" Single Enum(SPAN_KINDS);
-        7 "startTimeUnixNano" Single Fixed64;
-        8 "endTimeUnixNano" Single Fixed64;
-        9 "attributes" Repeated Nested(&KEY_VALUE);
-        10 "droppedAttributesCount" Single Uint32;
-        11 "events" Repeated Nested(&EVENT);
-        12 "droppedEventsCount" Single Uint32;
-        13 "links" Repeated Nested(&LINK);
-        14 "droppedLinksCount" Single Uint32;
-        15 "status" Single Nested(&STATUS);
-        16 "flags" Single Fixed32;
+    SPAN in span {
+        TRACE_ID "traceId" Single Id(16);
+        SPAN_ID "spanId" Single Id(8);
+        TRACE_STATE "traceState" Single String;
+        PARENT_SPAN_ID "parentSpanId" Single Id(8);
+        NAME "name" Single String;
+        KIND "kind" Single Enum(SPAN_KINDS);
+        START_TIME_UNIX_NANO "startTimeUnixNano" Single Fixed64;
+        END_TIME_UNIX_NANO "endTimeUnixNano" Single Fixed64;
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        DROPPED_ATTRIBUTES_COUNT "droppedAttributesCount" Single Uint32;
+        EVENTS "events" Repeated Nested(&EVENT);
+        DROPPED_EVENTS_COUNT "droppedEventsCount" Single Uint32;
+        LINKS "links" Repeated Nested(&LINK);
+        DROPPED_LINKS_COUNT "droppedLinksCount" Single Uint32;
+        STATUS "status" Single Nested(&STATUS);
+        FLAGS "flags" Single Fixed32;
     }
     /// Something that happened at one moment of a span.
-    EVENT {
-        1 "timeUnixNano" Single Fixed64;
-        2 "name" Single String;
-        3 "attributes" Repeated Nested(&KEY_VALUE);
-        4 "droppedAttributesCount" Single Uint32;
+    EVENT in event {
+        TIME_UNIX_NANO "timeUnixNano" Single Fixed64;
+        NAME "name" Single String;
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        DROPPED_ATTRIBUTES_COUNT "droppedAttributesCount" Single Uint32;
     }
     /// A span's reference to another, which may be in another trace.
-    LINK {
-        1 "traceId" Single Id(16);
-        2 "spanId" Single Id(8);
-        3 "traceState" Single String;
-        4 "attributes" Repeated Nested(&KEY_VALUE);
-        5 "droppedAttributesCount" Single Uint32;
-        6 "flags" Single Fixed32;
+    LINK in link {
+        TRACE_ID "traceId" Single Id(16);
+        SPAN_ID "spanId" Single Id(8);
+        TRACE_STATE "traceState" Single String;
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        DROPPED_ATTRIBUTES_COUNT "droppedAttributesCount" Single Uint32;
+        FLAGS "flags" Single Fixed32;
     }
     /// How a span's work ended.
-    STATUS {
-        2 "message" Single String;
-        3 "code" Single Enum(STATUS_CODES);
+    STATUS in status {
+        MESSAGE "message" Single String;
+        CODE "code" Single Enum(STATUS_CODES);
     }
     /// What telemetry came from, such as a service on a host.
-    RESOURCE {
-        1 "attributes" Repeated Nested(&KEY_VALUE);
-        2 "droppedAttributesCount" Single Uint32;
-        3 "entityRefs" Repeated Nested(&ENTITY_REF);
+    RESOURCE in resource {
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        DROPPED_ATTRIBUTES_COUNT "droppedAttributesCount" Single Uint32;
+        ENTITY_REFS "entityRefs" Repeated Nested(&ENTITY_REF);
     }
     /// Says which of a resource's attributes describe one entity.
-    ENTITY_REF {
-        1 "schemaUrl" Single String;
-        2 "type" Single String;
-        3 "idKeys" Repeated String;
-        4 "descriptionKeys" Repeated String;
+    ENTITY_REF in entity_ref {
+        SCHEMA_URL "schemaUrl" Single String;
+        TYPE "type" Single String;
+        ID_KEYS "idKeys" Repeated String;
+        DESCRIPTION_KEYS "descriptionKeys" Repeated String;
     }
     /// `InstrumentationScope`: the library that made the telemetry.
-    SCOPE {
-        1 "name" Single String;
-        2 "version" Single String;
-        3 "attributes" Repeated Nested(&KEY_VALUE);
-        4 "droppedAttributesCount" Single Uint32;
+    SCOPE in scope {
+        NAME "name" Single String;
+        VERSION "version" Single String;
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        DROPPED_ATTRIBUTES_COUNT "droppedAttributesCount" Single Uint32;
     }
     /// One attribute.
-    KEY_VALUE {
-        1 "key" Single String;
-        2 "value" Single Nested(&ANY_VALUE);
-        3 "keyStrindex" Single Int32;
+    KEY_VALUE in key_value {
+        KEY "key" Single String;
+        VALUE "value" Single Nested(&ANY_VALUE);
+        KEY_STRINDEX "keyStrindex" Single Int32;
     }
     /// The value of an attribute, or the body of a log record.
-    ANY_VALUE {
-        1 "stringValue" OneOf String;
-        2 "boolValue" OneOf Bool;
-        3 "intValue" OneOf Int64;
-        4 "doubleValue" OneOf Double;
-        5 "arrayValue" OneOf Nested(&ARRAY_VALUE);
-        6 "kvlistValue" OneOf Nested(&KEY_VALUE_LIST);
-        7 "bytesValue" OneOf Bytes;
-        8 "stringValueStrindex" OneOf Int32;
+    ANY_VALUE in any_value {
+        STRING_VALUE "stringValue" OneOf String;
+        BOOL_VALUE "boolValue" OneOf Bool;
+        INT_VALUE "intValue" OneOf Int64;
+        DOUBLE_VALUE "doubleValue" OneOf Double;
+        ARRAY_VALUE "arrayValue" OneOf Nested(&ARRAY_VALUE);
+        KVLIST_VALUE "kvlistValue" OneOf Nested(&KEY_VALUE_LIST);
+        BYTES_VALUE "bytesValue" OneOf Bytes;
+        STRING_VALUE_STRINDEX "stringValueStrindex" OneOf Int32;
     }
     /// A value that is a list.
-    ARRAY_VALUE {
-        1 "values" Repeated Nested(&ANY_VALUE);
+    ARRAY_VALUE in array_value {
+        VALUES "values" Repeated Nested(&ANY_VALUE);
     }
     /// A value that is a map.
-    KEY_VALUE_LIST {
-        1 "values" Repeated Nested(&KEY_VALUE);
+    KEY_VALUE_LIST in key_value_list {
+        VALUES "values" Repeated Nested(&KEY_VALUE);
     }
     /// `ExportLogsServiceRequest`, the root of a request of logs.
-    LOGS_REQUEST {
-        1 "resourceLogs" Repeated Nested(&RESOURCE_LOGS);
+    LOGS_REQUEST in logs_request {
+        RESOURCE_LOGS "resourceLogs" Repeated Nested(&RESOURCE_LOGS);
     }
     /// The log records of one resource, by scope.
-    RESOURCE_LOGS {
-        1 "resource" Single Nested(&RESOURCE);
-        2 "scopeLogs" Repeated Nested(&SCOPE_LOGS);
-        3 "schemaUrl" Single String;
+    RESOURCE_LOGS in resource_logs {
+        RESOURCE "resource" Single Nested(&RESOURCE);
+        SCOPE_LOGS "scopeLogs" Repeated Nested(&SCOPE_LOGS);
+        SCHEMA_URL "schemaUrl" Single String;
     }
     /// The log records of one instrumentation scope.
-    SCOPE_LOGS {
-        1 "scope" Single Nested(&SCOPE);
-        2 "logRecords" Repeated Nested(&LOG_RECORD);
-        3 "schemaUrl" Single String;
+    SCOPE_LOGS in scope_logs {
+        SCOPE "scope" Single Nested(&SCOPE);
+        LOG_RECORDS "logRecords" Repeated Nested(&LOG_RECORD);
+        SCHEMA_URL "schemaUrl" Single String;
     }
     /// One entry of a log, or an event.
-    LOG_RECORD {
-        1 "timeUnixNano" Single Fixed64;
-        2 "severityNumber" Single Enum(SEVERITIES);
-        3 "severityText" Single String;
-        5 "body" Single Nested(&ANY_VALUE);
-        6 "attributes" Repeated Nested(&KEY_VALUE);
-        7 "droppedAttributesCount" Single Uint32;
-        8 "flags" Single Fixed32;
-        9 "traceId" Single Id(16);
-        10 "spanId" Single Id(8);
-        11 "observedTimeUnixNano" Single Fixed64;
-        12 "eventName" Single String;
+    LOG_RECORD in log_record {
+        TIME_UNIX_NANO "timeUnixNano" Single Fixed64;
+        SEVERITY_NUMBER "severityNumber" Single Enum(SEVERITIES);
+        SEVERITY_TEXT "severityText" Single String;
+        BODY "body" Single Nested(&ANY_VALUE);
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        DROPPED_ATTRIBUTES_COUNT "droppedAttributesCount" Single Uint32;
+        FLAGS "flags" Single Fixed32;
+        TRACE_ID "traceId" Single Id(16);
+        SPAN_ID "spanId" Single Id(8);
+        OBSERVED_TIME_UNIX_NANO "observedTimeUnixNano" Single Fixed64;
+        EVENT_NAME "eventName" Single String;
     }
     /// `ExportMetricsServiceRequest`, the root of a request of metrics.
-    METRICS_REQUEST {
-        1 "resourceMetrics" Repeated Nested(&RESOURCE_METRICS);
+    METRICS_REQUEST in metrics_request {
+        RESOURCE_METRICS "resourceMetrics" Repeated Nested(&RESOURCE_METRICS);
     }
     /// The metrics of one resource, by scope.
-    RESOURCE_METRICS {
-        1 "resource" Single Nested(&RESOURCE);
-        2 "scopeMetrics" Repeated Nested(&SCOPE_METRICS);
-        3 "schemaUrl" Single String;
+    RESOURCE_METRICS in resource_metrics {
+        RESOURCE "resource" Single Nested(&RESOURCE);
+        SCOPE_METRICS "scopeMetrics" Repeated Nested(&SCOPE_METRICS);
+        SCHEMA_URL "schemaUrl" Single String;
     }
     /// The metrics of one instrumentation scope.
-    SCOPE_METRICS {
-        1 "scope" Single Nested(&SCOPE);
-        2 "metrics" Repeated Nested(&METRIC);
-        3 "schemaUrl" Single String;
+    SCOPE_METRICS in scope_metrics {
+        SCOPE "scope" Single Nested(&SCOPE);
+        METRICS "metrics" Repeated Nested(&METRIC);
+        SCHEMA_URL "schemaUrl" Single String;
     }
     /// A name and a unit, with one of five kinds of data.
-    METRIC {
-        1 "name" Single String;
-        2 "description" Single String;
-        3 "unit" Single String;
-        5 "gauge" OneOf Nested(&GAUGE);
-        7 "sum" OneOf Nested(&SUM);
-        9 "histogram" OneOf Nested(&HISTOGRAM);
-        10 "exponentialHistogram" OneOf Nested(&EXPONENTIAL_HISTOGRAM);
-        11 "summary" OneOf Nested(&SUMMARY);
-        12 "metadata" Repeated Nested(&KEY_VALUE);
+    METRIC in metric {
+        NAME "name" Single String;
+        DESCRIPTION "description" Single String;
+        UNIT "unit" Single String;
+        GAUGE "gauge" OneOf Nested(&GAUGE);
+        SUM "sum" OneOf Nested(&SUM);
+        HISTOGRAM "histogram" OneOf Nested(&HISTOGRAM);
+        EXPONENTIAL_HISTOGRAM "exponentialHistogram" OneOf Nested(&EXPONENTIAL_HISTOGRAM);
+        SUMMARY "summary" OneOf Nested(&SUMMARY);
+        METADATA "metadata" Repeated Nested(&KEY_VALUE);
     }
     /// The data of a metric whose points are levels.
-    GAUGE {
-        1 "dataPoints" Repeated Nested(&NUMBER_POINT);
+    GAUGE in gauge {
+        DATA_POINTS "dataPoints" Repeated Nested(&NUMBER_POINT);
     }
     /// The data of a metric whose points are totals or changes.
-    SUM {
-        1 "dataPoints" Repeated Nested(&NUMBER_POINT);
-        2 "aggregationTemporality" Single Enum(TEMPORALITIES);
-        3 "isMonotonic" Single Bool;
+    SUM in sum {
+        DATA_POINTS "dataPoints" Repeated Nested(&NUMBER_POINT);
+        AGGREGATION_TEMPORALITY "aggregationTemporality" Single Enum(TEMPORALITIES);
+        IS_MONOTONIC "isMonotonic" Single Bool;
     }
     /// The data of a metric whose buckets have stated bounds.
-    HISTOGRAM {
-        1 "dataPoints" Repeated Nested(&HISTOGRAM_POINT);
-        2 "aggregationTemporality" Single Enum(TEMPORALITIES);
+    HISTOGRAM in histogram {
+        DATA_POINTS "dataPoints" Repeated Nested(&HISTOGRAM_POINT);
+        AGGREGATION_TEMPORALITY "aggregationTemporality" Single Enum(TEMPORALITIES);
     }
     /// The data of a metric whose buckets follow from a scale.
-    EXPONENTIAL_HISTOGRAM {
-        1 "dataPoints" Repeated Nested(&EXPONENTIAL_POINT);
-        2 "aggregationTemporality" Single Enum(TEMPORALITIES);
+    EXPONENTIAL_HISTOGRAM in exponential_histogram {
+        DATA_POINTS "dataPoints" Repeated Nested(&EXPONENTIAL_POINT);
+        AGGREGATION_TEMPORALITY "aggregationTemporality" Single Enum(TEMPORALITIES);
     }
     /// The data of a metric whose points are quantiles.
-    SUMMARY {
-        1 "dataPoints" Repeated Nested(&SUMMARY_POINT);
+    SUMMARY in summary {
+        DATA_POINTS "dataPoints" Repeated Nested(&SUMMARY_POINT);
     }
     /// `NumberDataPoint`: a point of a gauge or a sum.
-    NUMBER_POINT {
-        2 "startTimeUnixNano" Single Fixed64;
-        3 "timeUnixNano" Single Fixed64;
-        4 "asDouble" OneOf Double;
-        5 "exemplars" Repeated Nested(&EXEMPLAR);
-        6 "asInt" OneOf Sfixed64;
-        7 "attributes" Repeated Nested(&KEY_VALUE);
-        8 "flags" Single Uint32;
+    NUMBER_POINT in number_point {
+        START_TIME_UNIX_NANO "startTimeUnixNano" Single Fixed64;
+        TIME_UNIX_NANO "timeUnixNano" Single Fixed64;
+        AS_DOUBLE "asDouble" OneOf Double;
+        EXEMPLARS "exemplars" Repeated Nested(&EXEMPLAR);
+        AS_INT "asInt" OneOf Sfixed64;
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        FLAGS "flags" Single Uint32;
     }
     /// `HistogramDataPoint`, which has one more count than bounds.
-    HISTOGRAM_POINT {
-        2 "startTimeUnixNano" Single Fixed64;
-        3 "timeUnixNano" Single Fixed64;
-        4 "count" Single Fixed64;
-        5 "sum" Optional Double;
-        6 "bucketCounts" Repeated Fixed64;
-        7 "explicitBounds" Repeated Double;
-        8 "exemplars" Repeated Nested(&EXEMPLAR);
-        9 "attributes" Repeated Nested(&KEY_VALUE);
-        10 "flags" Single Uint32;
-        11 "min" Optional Double;
-        12 "max" Optional Double;
+    HISTOGRAM_POINT in histogram_point {
+        START_TIME_UNIX_NANO "startTimeUnixNano" Single Fixed64;
+        TIME_UNIX_NANO "timeUnixNano" Single Fixed64;
+        COUNT "count" Single Fixed64;
+        SUM "sum" Optional Double;
+        BUCKET_COUNTS "bucketCounts" Repeated Fixed64;
+        EXPLICIT_BOUNDS "explicitBounds" Repeated Double;
+        EXEMPLARS "exemplars" Repeated Nested(&EXEMPLAR);
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        FLAGS "flags" Single Uint32;
+        MIN "min" Optional Double;
+        MAX "max" Optional Double;
     }
     /// `ExponentialHistogramDataPoint`.
-    EXPONENTIAL_POINT {
-        1 "attributes" Repeated Nested(&KEY_VALUE);
-        2 "startTimeUnixNano" Single Fixed64;
-        3 "timeUnixNano" Single Fixed64;
-        4 "count" Single Fixed64;
-        5 "sum" Optional Double;
-        6 "scale" Single Sint32;
-        7 "zeroCount" Single Fixed64;
-        8 "positive" Single Nested(&BUCKETS);
-        9 "negative" Single Nested(&BUCKETS);
-        10 "flags" Single Uint32;
-        11 "exemplars" Repeated Nested(&EXEMPLAR);
-        12 "min" Optional Double;
-        13 "max" Optional Double;
-        14 "zeroThreshold" Single Double;
+    EXPONENTIAL_POINT in exponential_point {
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        START_TIME_UNIX_NANO "startTimeUnixNano" Single Fixed64;
+        TIME_UNIX_NANO "timeUnixNano" Single Fixed64;
+        COUNT "count" Single Fixed64;
+        SUM "sum" Optional Double;
+        SCALE "scale" Single Sint32;
+        ZERO_COUNT "zeroCount" Single Fixed64;
+        POSITIVE "positive" Single Nested(&BUCKETS);
+        NEGATIVE "negative" Single Nested(&BUCKETS);
+        FLAGS "flags" Single Uint32;
+        EXEMPLARS "exemplars" Repeated Nested(&EXEMPLAR);
+        MIN "min" Optional Double;
+        MAX "max" Optional Double;
+        ZERO_THRESHOLD "zeroThreshold" Single Double;
     }
     /// The counts on one side of zero in an exponential point.
-    BUCKETS {
-        1 "offset" Single Sint32;
-        2 "bucketCounts" Repeated Uint64;
+    BUCKETS in buckets {
+        OFFSET "offset" Single Sint32;
+        BUCKET_COUNTS "bucketCounts" Repeated Uint64;
     }
     /// `SummaryDataPoint`: a count, a sum and quantiles.
-    SUMMARY_POINT {
-        2 "startTimeUnixNano" Single Fixed64;
-        3 "timeUnixNano" Single Fixed64;
-        4 "count" Single Fixed64;
-        5 "sum" Single Double;
-        6 "quantileValues" Repeated Nested(&QUANTILE);
-        7 "attributes" Repeated Nested(&KEY_VALUE);
-        8 "flags" Single Uint32;
+    SUMMARY_POINT in summary_point {
+        START_TIME_UNIX_NANO "startTimeUnixNano" Single Fixed64;
+        TIME_UNIX_NANO "timeUnixNano" Single Fixed64;
+        COUNT "count" Single Fixed64;
+        SUM "sum" Single Double;
+        QUANTILE_VALUES "quantileValues" Repeated Nested(&QUANTILE);
+        ATTRIBUTES "attributes" Repeated Nested(&KEY_VALUE);
+        FLAGS "flags" Single Uint32;
     }
     /// `ValueAtQuantile`: one quantile of a summary's point.
-    QUANTILE {
-        1 "quantile" Single Double;
-        2 "value" Single Double;
+    QUANTILE in quantile {
+        QUANTILE "quantile" Single Double;
+        VALUE "value" Single Double;
     }
     /// One measurement behind a point, with the span that it was made in.
-    EXEMPLAR {
-        2 "timeUnixNano" Single Fixed64;
-        3 "asDouble" OneOf Double;
-        4 "spanId" Single Id(8);
-        5 "traceId" Single Id(16);
-        6 "asInt" OneOf Sfixed64;
-        7 "filteredAttributes" Repeated Nested(&KEY_VALUE);
+    EXEMPLAR in exemplar {
+        TIME_UNIX_NANO "timeUnixNano" Single Fixed64;
+        AS_DOUBLE "asDouble" OneOf Double;
+        SPAN_ID "spanId" Single Id(8);
+        TRACE_ID "traceId" Single Id(16);
+        AS_INT "asInt" OneOf Sfixed64;
+        FILTERED_ATTRIBUTES "filteredAttributes" Repeated Nested(&KEY_VALUE);
     }
 }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::attributes::Attributes;
+use super::fields::{link, resource_spans, scope_spans, span, status, tag, traces_request};
 use super::proto::collector::trace::v1::ExportTraceServiceRequest;
 use super::proto::trace::v1::Span;
 use super::wire::{self, Wire, WireError};
@@ -74,37 +75,37 @@ impl SpanEntry {
         let mut entry = Self { length: span.len() as u32, ..Self::default() };
         let mut rest = span;
         while !rest.is_empty() {
-            if let [0x4a, after_tag @ ..] = rest {
+            if let [tag::SPAN_ATTRIBUTE, after_tag @ ..] = rest {
                 rest = after_tag;
                 validate::key_value(wire::read_bytes(&mut rest)?, SPAN_DEPTH + 1)?;
                 continue;
             }
             let field = wire::read_field(&mut rest)?;
             match (field.number, field.value) {
-                (1, Wire::Bytes(id)) => {
+                (span::TRACE_ID, Wire::Bytes(id)) => {
                     entry.trace_id =
                         TraceId::from_slice(id).ok_or(WireError::WrongLength("traceId"))?;
                 }
-                (2, Wire::Bytes(id)) => {
+                (span::SPAN_ID, Wire::Bytes(id)) => {
                     entry.span_id =
                         SpanId::from_slice(id).ok_or(WireError::WrongLength("spanId"))?;
                 }
-                (4, Wire::Bytes(id)) => {
+                (span::PARENT_SPAN_ID, Wire::Bytes(id)) => {
                     entry.parent_span_id =
                         SpanId::from_slice(id).ok_or(WireError::WrongLength("parentSpanId"))?;
                 }
-                (5, Wire::Bytes(name)) => {
+                (span::NAME, Wire::Bytes(name)) => {
                     entry.name_offset = offset_in(span, name);
                     entry.name_length = name.len() as u32;
                 }
-                (6, Wire::Varint(kind)) => entry.kind = kind.try_into().unwrap_or(0),
-                (7, Wire::Fixed64(time)) => entry.start_ns = time,
-                (8, Wire::Fixed64(time)) => entry.end_ns = time,
-                (15, Wire::Bytes(status)) => entry.read_status(status)?,
-                (16, Wire::Fixed32(_)) => {}
+                (span::KIND, Wire::Varint(kind)) => entry.kind = kind.try_into().unwrap_or(0),
+                (span::START_TIME_UNIX_NANO, Wire::Fixed64(time)) => entry.start_ns = time,
+                (span::END_TIME_UNIX_NANO, Wire::Fixed64(time)) => entry.end_ns = time,
+                (span::STATUS, Wire::Bytes(status)) => entry.read_status(status)?,
+                (span::FLAGS, Wire::Fixed32(_)) => {}
                 (number, _) => {
-                    entry.has_events |= number == 11;
-                    entry.has_links |= number == 13;
+                    entry.has_events |= number == span::EVENTS;
+                    entry.has_links |= number == span::LINKS;
                     validate::field(&field, &schema::SPAN, SPAN_DEPTH)?;
                 }
             }
@@ -117,9 +118,9 @@ impl SpanEntry {
         while !status.is_empty() {
             let field = wire::read_field(&mut status)?;
             match (field.number, field.value) {
-                (3, Wire::Varint(1)) => self.status = StatusCode::Ok,
-                (3, Wire::Varint(2)) => self.status = StatusCode::Error,
-                (3, Wire::Varint(_)) => self.status = StatusCode::Unset,
+                (status::CODE, Wire::Varint(1)) => self.status = StatusCode::Ok,
+                (status::CODE, Wire::Varint(2)) => self.status = StatusCode::Error,
+                (status::CODE, Wire::Varint(_)) => self.status = StatusCode::Unset,
                 _ => validate::field(&field, &schema::STATUS, SPAN_DEPTH + 1)?,
             }
         }
@@ -175,32 +176,34 @@ impl<'a> SpanRef<'a> {
     /// Its own attributes, without those of its scope and resource.
     #[inline]
     pub fn attributes(&self) -> Attributes<'a> {
-        Attributes::new(self.bytes, 9)
+        Attributes::new(self.bytes, span::ATTRIBUTES)
     }
 
     /// The W3C `tracestate` text, or empty.
     pub fn trace_state(&self) -> &'a [u8] {
-        wire::bytes_field(self.bytes, 3)
+        wire::bytes_field(self.bytes, span::TRACE_STATE)
     }
 
     /// OTLP's `SpanFlags`, whose low byte is the W3C trace flags.
     pub fn flags(&self) -> u32 {
-        wire::number_field(self.bytes, 16) as u32
+        wire::number_field(self.bytes, span::FLAGS) as u32
     }
 
     /// The encoded `Span.Event` messages.
     pub fn events(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        wire::repeated(if self.entry.has_events { self.bytes } else { &[] }, 11)
+        wire::repeated(if self.entry.has_events { self.bytes } else { &[] }, span::EVENTS)
     }
 
     /// The spans that this one links to.
     pub fn links(&self) -> impl Iterator<Item = SpanContext> + use<'a> {
-        wire::repeated(if self.entry.has_links { self.bytes } else { &[] }, 13).map(|link| {
-            SpanContext {
-                trace_id: TraceId::from_slice(wire::bytes_field(link, 1)).unwrap_or_default(),
-                span_id: SpanId::from_slice(wire::bytes_field(link, 2)).unwrap_or_default(),
-            }
-        })
+        wire::repeated(if self.entry.has_links { self.bytes } else { &[] }, span::LINKS).map(
+            |link| SpanContext {
+                trace_id: TraceId::from_slice(wire::bytes_field(link, link::TRACE_ID))
+                    .unwrap_or_default(),
+                span_id: SpanId::from_slice(wire::bytes_field(link, link::SPAN_ID))
+                    .unwrap_or_default(),
+            },
+        )
     }
 
     /// Decodes to a struct, which loses unknown fields.
@@ -232,7 +235,9 @@ impl Spans {
         while !rest.is_empty() {
             let field = wire::read_field(&mut rest)?;
             match (field.number, field.value) {
-                (1, Wire::Bytes(resource_spans)) => index.add_resource(&bytes, resource_spans)?,
+                (traces_request::RESOURCE_SPANS, Wire::Bytes(resource_spans)) => {
+                    index.add_resource(&bytes, resource_spans)?
+                }
                 _ => validate::field(&field, &schema::TRACES_REQUEST, 0)?,
             }
         }
@@ -332,7 +337,7 @@ impl Index {
     fn add_resource(&mut self, request: &[u8], resource_spans: &[u8]) -> Result<(), WireError> {
         let header = split_header(resource_spans, &schema::RESOURCE_SPANS, 1, |_| Ok(()))?;
         let resource = Resource::from_header(header);
-        for scope_spans in wire::repeated(resource_spans, 2) {
+        for scope_spans in wire::repeated(resource_spans, resource_spans::SCOPE_SPANS) {
             let scope = self.scopes.len() as u32;
             let header = split_header(scope_spans, &schema::SCOPE_SPANS, 2, |span| {
                 let offset = offset_in(request, span);
@@ -345,7 +350,10 @@ impl Index {
     }
 }
 
-/// Passes each child (field 2) to `child`, and returns the other fields, validated.
+/// A resource's scopes, and a scope's spans.
+const CHILDREN: u32 = super::fields::same(&[resource_spans::SCOPE_SPANS, scope_spans::SPANS]);
+
+/// Passes each of the [`CHILDREN`] to `child`, and returns the other fields, validated.
 #[inline]
 fn split_header(
     mut message: &[u8],
@@ -356,7 +364,7 @@ fn split_header(
     let mut header = Vec::new();
     while !message.is_empty() {
         let field = wire::read_field(&mut message)?;
-        if let (2, Wire::Bytes(body)) = (field.number, field.value) {
+        if let (CHILDREN, Wire::Bytes(body)) = (field.number, field.value) {
             child(body)?;
         } else {
             validate::field(&field, schema, depth)?;

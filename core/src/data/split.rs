@@ -1,6 +1,7 @@
 //! Cutting a request into smaller ones by copying byte ranges.
 
 use super::envelope::METRIC_DATA_FIELDS;
+use super::fields::{metric_data, request, resource_group, scope_group};
 use super::wire::{self, Put, Wire};
 use super::{Payload, Signal};
 
@@ -21,8 +22,15 @@ impl SplitLimits {
 }
 
 /// The field numbers that lead from a request down to its items, level by level.
-const RECORD_PATH: &[&[u32]] = &[&[1], &[2], &[2]];
-const POINT_PATH: &[&[u32]] = &[&[1], &[2], &[2], METRIC_DATA_FIELDS, &[1]];
+const RECORD_PATH: &[&[u32]] =
+    &[&[request::RESOURCES], &[resource_group::SCOPES], &[scope_group::RECORDS]];
+const POINT_PATH: &[&[u32]] = &[
+    &[request::RESOURCES],
+    &[resource_group::SCOPES],
+    &[scope_group::RECORDS],
+    METRIC_DATA_FIELDS,
+    &[metric_data::DATA_POINTS],
+];
 /// A tag and the longest length prefix.
 const FRAMING_BYTES: usize = 6;
 /// Each part repeats its resource, so cutting under a huge one could fill the memory. Once the

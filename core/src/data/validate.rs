@@ -1,5 +1,6 @@
 //! Checking OTLP bytes against the schema, so that later readers cannot fail.
 
+use super::fields::tag;
 use super::schema::{self, FieldSchema, Kind, Label, Message};
 use super::wire::{self, Field, Put, Wire, WireError};
 
@@ -55,8 +56,9 @@ fn packed(mut bytes: &[u8], schema: &FieldSchema) -> Result<(), WireError> {
 /// and one scalar, which a few comparisons prove valid.
 #[inline(always)]
 pub(super) fn key_value(bytes: &[u8], depth: u32) -> Result<(), WireError> {
-    if let [0x0a, key_length @ 0..0x80, rest @ ..] = bytes
-        && let Some([0x12, length @ 0..0x80, value @ ..]) = rest.get(usize::from(*key_length)..)
+    if let [tag::KEY, key_length @ 0..0x80, rest @ ..] = bytes
+        && let Some([tag::VALUE, length @ 0..0x80, value @ ..]) =
+            rest.get(usize::from(*key_length)..)
         && usize::from(*length) == value.len()
         && is_one_scalar(value)
         && depth < MAX_DEPTH
@@ -69,12 +71,12 @@ pub(super) fn key_value(bytes: &[u8], depth: u32) -> Result<(), WireError> {
 #[inline(always)]
 fn is_one_scalar(value: &[u8]) -> bool {
     match value {
-        [0x0a, length, text @ ..] => usize::from(*length) == text.len(),
-        [0x10 | 0x18, varint @ ..] => {
+        [tag::STRING, length, text @ ..] => usize::from(*length) == text.len(),
+        [tag::BOOL | tag::INT, varint @ ..] => {
             let mut rest = varint;
             wire::read_varint(&mut rest).is_ok() && rest.is_empty()
         }
-        [0x21, double @ ..] => double.len() == 8,
+        [tag::DOUBLE, double @ ..] => double.len() == 8,
         _ => false,
     }
 }

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::attributes::put_on_span;
+use super::fields::array_value;
 use super::io::{IoRow, Task, keys};
 use super::wire::Put;
 use super::{Interval, SpanContext, Value};
@@ -36,7 +37,9 @@ impl Via {
         let mut array = Vec::new();
         for (name, _) in self.iter_names() {
             let name = name.to_ascii_lowercase();
-            array.put_message(1, |element| Value::from(name.as_str()).encode(element));
+            array.put_message(array_value::VALUES, |element| {
+                Value::from(name.as_str()).encode(element)
+            });
         }
         if !array.is_empty() {
             put_on_span(span, keys::JOIN_VIA, Value::Array(&array));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use prost::Message;
 
+use crate::data::fields::key_value;
 use crate::data::io::{Device, IoSource, Process, Task};
 use crate::data::proto::common::v1::KeyValue;
 use crate::data::proto::trace::v1::{Span, Status};
@@ -13,8 +14,8 @@ use crate::data::{Resource, Scope, SpanId, Spans, SpansBuilder, TraceId, Value};
 /// An attribute as prost's struct.
 pub fn key_value<'a>(key: &str, value: impl Into<Value<'a>>) -> KeyValue {
     let mut pair = Vec::new();
-    pair.put_bytes_field(1, key.as_bytes());
-    pair.put_message(2, |out| value.into().encode(out));
+    pair.put_bytes_field(key_value::KEY, key.as_bytes());
+    pair.put_message(key_value::VALUE, |out| value.into().encode(out));
     KeyValue::decode(&pair[..]).expect("a valid attribute")
 }
 

@@ -6,6 +6,8 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use deepspan_core::data::wire::{self, Put};
 
 pub(super) const PARTITIONS: usize = 512;
+/// Records are framed as copies of this protobuf field.
+const RECORD: u32 = 1;
 const CHUNK_BYTES: usize = 32 << 10;
 
 #[derive(Default, Clone)]
@@ -29,7 +31,7 @@ impl Spill {
 
     pub fn push(&mut self, partition: usize, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         let partition = &mut self.partitions[partition];
-        partition.tail.put_message(1, write);
+        partition.tail.put_message(RECORD, write);
         if partition.tail.len() >= CHUNK_BYTES {
             let file = match &mut self.file {
                 Some(file) => file,
@@ -57,10 +59,10 @@ impl Spill {
                 chunk.resize(length, 0);
                 file.seek(SeekFrom::Start(offset))?;
                 file.read_exact(&mut chunk)?;
-                wire::repeated(&chunk, 1).for_each(&mut visit);
+                wire::repeated(&chunk, RECORD).for_each(&mut visit);
             }
         }
-        wire::repeated(tail, 1).for_each(visit);
+        wire::repeated(tail, RECORD).for_each(visit);
         Ok(())
     }
 }

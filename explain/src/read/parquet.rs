@@ -10,6 +10,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, TimestampNanosecondType};
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, MapArray, RecordBatch, StringArray};
 use deepspan_core::data::attributes::{put, put_on_span};
+use deepspan_core::data::fields::{link, resource, resource_spans, span, status};
 use deepspan_core::data::wire::Put;
 use deepspan_core::data::{Resource, Scope, SpanId, Spans, SpansBuilder, TraceId, Value};
 use foldhash::HashSet;
@@ -185,21 +186,26 @@ impl<'a> Columns<'a> {
 
     fn scope(&self, row: usize) -> Arc<Scope> {
         let mut header = Vec::new();
-        header.put_message(1, |out| {
-            self.resource.entries(row).for_each(|(key, value)| put(out, 1, key, value));
+        header.put_message(resource_spans::RESOURCE, |out| {
+            self.resource
+                .entries(row)
+                .for_each(|(key, value)| put(out, resource::ATTRIBUTES, key, value));
         });
         Scope::named(Resource::from_header(header), self.scope_name.value(row))
     }
 
     fn write_span(&self, row: usize, trace_id: TraceId, out: &mut Vec<u8>) {
         let span_id = |hex: &str| SpanId::from_hex(hex).unwrap_or_default();
-        out.put_bytes_field(1, &trace_id.0);
-        out.put_bytes_field(2, &span_id(self.span_id.value(row)).0);
-        out.put_bytes_field(4, &span_id(self.parent_span_id.value(row)).0);
-        out.put_bytes_field(5, self.name.value(row).as_bytes());
+        out.put_bytes_field(span::TRACE_ID, &trace_id.0);
+        out.put_bytes_field(span::SPAN_ID, &span_id(self.span_id.value(row)).0);
+        out.put_bytes_field(span::PARENT_SPAN_ID, &span_id(self.parent_span_id.value(row)).0);
+        out.put_bytes_field(span::NAME, self.name.value(row).as_bytes());
         let start = self.start_time[row].max(0) as u64;
-        out.put_fixed64_field(7, start);
-        out.put_fixed64_field(8, start + self.duration_ns[row].max(0) as u64);
+        out.put_fixed64_field(span::START_TIME_UNIX_NANO, start);
+        out.put_fixed64_field(
+            span::END_TIME_UNIX_NANO,
+            start + self.duration_ns[row].max(0) as u64,
+        );
         for (key, column) in &self.typed {
             column.value(row).into_iter().for_each(|value| put_on_span(out, key, value));
         }
@@ -210,13 +216,15 @@ impl<'a> Columns<'a> {
             for linked in
                 links.iter().filter_map(|link| TraceId::from_hex(link["trace_id"].as_str()?))
             {
-                out.put_message(13, |link| link.put_bytes_field(1, &linked.0));
+                out.put_message(span::LINKS, |link| {
+                    link.put_bytes_field(link::TRACE_ID, &linked.0)
+                });
             }
         }
         if self.status_code.value(row) == "error" {
-            out.put_message(15, |status| {
-                status.put_bytes_field(2, self.status_message.value(row).as_bytes());
-                status.put_varint_field(3, 2);
+            out.put_message(span::STATUS, |status| {
+                status.put_bytes_field(status::MESSAGE, self.status_message.value(row).as_bytes());
+                status.put_varint_field(status::CODE, 2);
             });
         }
     }

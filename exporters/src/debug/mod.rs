@@ -13,6 +13,7 @@ use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use bytes::Bytes;
 use deepspan_core::config::{Node, Section};
+use deepspan_core::data::fields::{request, resource_metrics, scope_metrics};
 use deepspan_core::data::{Payload, Sender, Signal, wire};
 use deepspan_core::engine::{
     Context, Delivery, ExportError, Exporter, ExporterConfig, ExporterFactory,
@@ -153,14 +154,16 @@ impl Printer {
 }
 
 fn summary(payload: &Payload) -> String {
-    let resources = wire::repeated(payload.bytes(), 1);
+    let resources = wire::repeated(payload.bytes(), request::RESOURCES);
     let (count, items) = (resources.clone().count(), payload.items());
     match payload.signal() {
         Signal::Traces => format!("Traces\t{{\"resource spans\": {count}, \"spans\": {items}}}"),
         Signal::Logs => format!("Logs\t{{\"resource logs\": {count}, \"log records\": {items}}}"),
         Signal::Metrics => {
-            let scopes = resources.flat_map(|resource| wire::repeated(resource, 2));
-            let metrics = scopes.flat_map(|scope| wire::repeated(scope, 2)).count();
+            let scopes = resources
+                .flat_map(|resource| wire::repeated(resource, resource_metrics::SCOPE_METRICS));
+            let metrics =
+                scopes.flat_map(|scope| wire::repeated(scope, scope_metrics::METRICS)).count();
             format!(
                 "Metrics\t{{\"resource metrics\": {count}, \"metrics\": {metrics}, \"data points\": {items}}}"
             )

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::iter::once;
 
 use bytes::Bytes;
+use deepspan_core::data::fields::{request, resource, resource_group};
 use deepspan_core::data::wire::{self, Wire};
 use deepspan_core::data::{
     Attributes, Payload, Sender, Signal, SpansBuilder, SplitLimits, TraceId,
@@ -77,8 +78,9 @@ pub fn divide(settings: &Settings, payload: &Payload, sender: &Sender) -> Option
 }
 
 fn by_resource(payload: &Payload) -> Vec<Payload> {
-    let resources = wire::fields(payload.bytes())
-        .filter(|field| matches!((field.number, field.value), (1, Wire::Bytes(_))));
+    let resources = wire::fields(payload.bytes()).filter(|field| {
+        matches!((field.number, field.value), (request::RESOURCES, Wire::Bytes(_)))
+    });
     let parts = resources.filter_map(|field| {
         Payload::parse(payload.signal(), payload.bytes().slice_ref(field.raw)).ok()
     });
@@ -87,7 +89,13 @@ fn by_resource(payload: &Payload) -> Vec<Payload> {
 
 /// Of a request that has one resource.
 fn resource_attributes(payload: &Payload) -> Attributes<'_> {
-    Attributes::new(wire::bytes_field(wire::bytes_field(payload.bytes(), 1), 1), 1)
+    Attributes::new(
+        wire::bytes_field(
+            wire::bytes_field(payload.bytes(), request::RESOURCES),
+            resource_group::RESOURCE,
+        ),
+        resource::ATTRIBUTES,
+    )
 }
 
 /// The same for the same attributes in any order.

@@ -2,6 +2,10 @@
 
 use std::io::Write;
 
+use deepspan_core::data::fields::{
+    exponential_point, histogram_point, log_record, metric, number_point, resource, resource_group,
+    scope, scope_group, span,
+};
 use deepspan_core::data::{Attributes, Signal, Value, wire};
 use serde::Deserialize;
 
@@ -59,12 +63,20 @@ impl Routing {
 
     /// Appends the key of the message that `path` leads to.
     pub fn write(&self, signal: Signal, path: &[Step<'_>], out: &mut Vec<u8>) {
-        let resource = || Attributes::new(wire::bytes_field(path[RESOURCE].1, 1), 1);
-        let scope = || wire::bytes_field(path[SCOPE].1, 1);
-        let metric_name = || wire::bytes_field(path[ITEM].1, 1);
+        let resource = || {
+            Attributes::new(
+                wire::bytes_field(path[RESOURCE].1, resource_group::RESOURCE),
+                resource::ATTRIBUTES,
+            )
+        };
+        let scope = || wire::bytes_field(path[SCOPE].1, scope_group::SCOPE);
+        let metric_name = || wire::bytes_field(path[ITEM].1, metric::NAME);
         match (self.key_for(signal), signal) {
-            (RoutingKey::TraceId, Signal::Traces) => out.extend(wire::bytes_field(path[ITEM].1, 1)),
-            (RoutingKey::TraceId, _) => match wire::bytes_field(path[ITEM].1, 9) {
+            (RoutingKey::TraceId, Signal::Traces) => {
+                out.extend(wire::bytes_field(path[ITEM].1, span::TRACE_ID))
+            }
+            (RoutingKey::TraceId, _) => match wire::bytes_field(path[ITEM].1, log_record::TRACE_ID)
+            {
                 id if id.iter().all(|byte| *byte == 0) => {
                     out.extend(fastrand::u32(..).to_le_bytes())
                 }
@@ -81,13 +93,13 @@ impl Routing {
             (RoutingKey::Metric, _) => out.extend(metric_name()),
             (RoutingKey::StreamId, _) => {
                 write_sorted(resource(), out);
-                out.extend(wire::bytes_field(scope(), 1).iter().chain(metric_name()));
+                out.extend(wire::bytes_field(scope(), scope::NAME).iter().chain(metric_name()));
                 write_sorted(point_attributes(path), out);
             }
             (RoutingKey::Attributes, _) => {
                 for name in &self.attributes {
                     let value = (resource().get(name))
-                        .or_else(|| Attributes::new(scope(), 3).get(name))
+                        .or_else(|| Attributes::new(scope(), scope::ATTRIBUTES).get(name))
                         .or_else(|| item_value(signal, path, name));
                     write_pair(name, value, out);
                 }
@@ -100,25 +112,23 @@ fn item_value<'a>(signal: Signal, path: &[Step<'a>], name: &str) -> Option<Value
     let item = path[ITEM].1;
     let text = |number| str::from_utf8(wire::bytes_field(item, number)).ok().map(Value::from);
     match (signal, name) {
-        (Signal::Traces, "span.name") => text(5),
-        (Signal::Traces, "span.kind") => {
-            SPAN_KINDS.get(wire::number_field(item, 6) as usize).map(|kind| Value::from(*kind))
-        }
-        (Signal::Traces, _) => Attributes::new(item, 9).get(name),
-        (Signal::Logs, "log.severity") => text(3),
-        (Signal::Logs, "log.body") => Some(Value::parse(wire::bytes_field(item, 5))),
-        (Signal::Logs, _) => Attributes::new(item, 6).get(name),
+        (Signal::Traces, "span.name") => text(span::NAME),
+        (Signal::Traces, "span.kind") => SPAN_KINDS
+            .get(wire::number_field(item, span::KIND) as usize)
+            .map(|kind| Value::from(*kind)),
+        (Signal::Traces, _) => Attributes::new(item, span::ATTRIBUTES).get(name),
+        (Signal::Logs, "log.severity") => text(log_record::SEVERITY_TEXT),
+        (Signal::Logs, "log.body") => Some(Value::parse(wire::bytes_field(item, log_record::BODY))),
+        (Signal::Logs, _) => Attributes::new(item, log_record::ATTRIBUTES).get(name),
         (Signal::Metrics, _) => point_attributes(path).get(name),
     }
 }
 
 fn point_attributes<'a>(path: &[Step<'a>]) -> Attributes<'a> {
-    const HISTOGRAM: u32 = 9;
-    const EXPONENTIAL_HISTOGRAM: u32 = 10;
     let number = match path[SERIES].0 {
-        HISTOGRAM => 9,
-        EXPONENTIAL_HISTOGRAM => 1,
-        _ => 7,
+        metric::HISTOGRAM => histogram_point::ATTRIBUTES,
+        metric::EXPONENTIAL_HISTOGRAM => exponential_point::ATTRIBUTES,
+        _ => number_point::ATTRIBUTES,
     };
     Attributes::new(path[POINT].1, number)
 }

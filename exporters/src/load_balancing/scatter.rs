@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use deepspan_core::data::fields::{metric, metric_data, request, resource_group, scope_group};
 use deepspan_core::data::wire::{self, Field, Put, Wire};
 use deepspan_core::data::{Payload, Signal};
 
@@ -34,9 +35,18 @@ pub(super) fn scatter<'a>(
 /// The body of `field`, if it is a message of `level`.
 fn child<'a>(field: &Field<'a>, level: usize) -> Option<&'a [u8]> {
     let is_child = match level {
-        RESOURCE | POINT => field.number == 1,
-        SERIES => matches!(field.number, 5 | 7 | 9 | 10 | 11),
-        _ => field.number == 2,
+        RESOURCE => field.number == request::RESOURCES,
+        SCOPE => field.number == resource_group::SCOPES,
+        SERIES => matches!(
+            field.number,
+            metric::GAUGE
+                | metric::SUM
+                | metric::HISTOGRAM
+                | metric::EXPONENTIAL_HISTOGRAM
+                | metric::SUMMARY
+        ),
+        POINT => field.number == metric_data::DATA_POINTS,
+        _ => field.number == scope_group::RECORDS,
     };
     match field.value {
         Wire::Bytes(body) if is_child => Some(body),

@@ -3,6 +3,7 @@
 pub mod grpc;
 pub mod http;
 
+use deepspan_core::data::fields::{partial_success, response};
 use deepspan_core::data::wire;
 use deepspan_core::engine::ExportError;
 use deepspan_core::text::printable;
@@ -26,9 +27,10 @@ fn partial_success(rejected: i64, message: &str) -> Result<(), ExportError> {
 
 /// Reads a protobuf export response. The data has arrived, so what cannot be read is a success.
 fn read_response(response: &[u8]) -> Result<(), ExportError> {
-    let partial = wire::bytes_field(response, 1);
-    let message = String::from_utf8_lossy(wire::bytes_field(partial, 2));
-    partial_success(wire::number_field(partial, 1).cast_signed(), &message)
+    let partial = wire::bytes_field(response, response::PARTIAL_SUCCESS);
+    let message =
+        String::from_utf8_lossy(wire::bytes_field(partial, partial_success::ERROR_MESSAGE));
+    partial_success(wire::number_field(partial, partial_success::REJECTED).cast_signed(), &message)
 }
 
 #[cfg(test)]

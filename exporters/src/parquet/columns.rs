@@ -8,6 +8,7 @@ use arrow_array::builder::{
 };
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{ArrowError, Field, Schema};
+use deepspan_core::data::fields::{event, link, span, status};
 use deepspan_core::data::io::keys;
 use deepspan_core::data::{Attributes, SpanRef, StatusCode, Value, wire};
 use foldhash::{HashMap, HashSet};
@@ -245,22 +246,22 @@ impl Texts {
             StatusCode::Ok => "ok",
             StatusCode::Error => "error",
         });
-        let status = wire::bytes_field(span.bytes, 15);
-        self.status_message.append_option(present(wire::bytes_field(status, 2)));
+        let status = wire::bytes_field(span.bytes, span::STATUS);
+        self.status_message.append_option(present(wire::bytes_field(status, status::MESSAGE)));
         self.trace_state.append_option(present(span.trace_state()));
         self.events.append_option(json_list(span.events().map(|event| {
             json!({
-                "time_unix_nano": wire::number_field(event, 1),
-                "name": lossy(wire::bytes_field(event, 2)),
-                "attributes": json_map(Attributes::new(event, 3)),
+                "time_unix_nano": wire::number_field(event, event::TIME_UNIX_NANO),
+                "name": lossy(wire::bytes_field(event, event::NAME)),
+                "attributes": json_map(Attributes::new(event, event::ATTRIBUTES)),
             })
         })));
-        let links = wire::repeated(if span.has_links { span.bytes } else { &[] }, 13);
+        let links = wire::repeated(if span.has_links { span.bytes } else { &[] }, span::LINKS);
         self.links.append_option(json_list(links.map(|link| {
             json!({
-                "trace_id": hex::encode(wire::bytes_field(link, 1)),
-                "span_id": hex::encode(wire::bytes_field(link, 2)),
-                "attributes": json_map(Attributes::new(link, 4)),
+                "trace_id": hex::encode(wire::bytes_field(link, link::TRACE_ID)),
+                "span_id": hex::encode(wire::bytes_field(link, link::SPAN_ID)),
+                "attributes": json_map(Attributes::new(link, link::ATTRIBUTES)),
             })
         })));
     }

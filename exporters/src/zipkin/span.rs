@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use deepspan_core::data::fields::{event, key_value_list, link, scope, scope_spans, span, status};
 use deepspan_core::data::wire::{self, Put};
 use deepspan_core::data::{Attributes, SpanRef, StatusCode, Value};
 use prost::Message;
@@ -113,11 +114,12 @@ fn tags_of(attributes: Attributes<'_>) -> impl Iterator<Item = (String, String)>
     attributes.map(|(key, value)| (text(key), value.to_string()))
 }
 
-/// The attributes in field `number` of an event or a link as JSON, and how many were dropped.
-fn packed(message: &[u8], number: u32) -> String {
+/// The attributes in field `number` of an event or a link as JSON, and the count in `dropped`.
+fn packed(message: &[u8], number: u32, dropped: u32) -> String {
     let mut map = Vec::new();
-    wire::repeated(message, number).for_each(|pair| map.put_bytes_field(1, pair));
-    format!("{}|{}", Value::Map(&map), wire::number_field(message, number + 1))
+    wire::repeated(message, number)
+        .for_each(|pair| map.put_bytes_field(key_value_list::VALUES, pair));
+    format!("{}|{}", Value::Map(&map), wire::number_field(message, dropped))
 }
 
 impl Endpoint {
@@ -143,20 +145,24 @@ impl Span {
         let mut tags: Tags = tags_of(span.resource().attributes()).collect();
         let named = SERVICE_NAME_KEYS.iter().find_map(|key| Some((*key, tags.remove(*key)?)));
         let (source, service) = named.unwrap_or((SERVICE_NAME_KEYS[0], unnamed_service.into()));
-        let scope = wire::bytes_field(span.scope.header(), 1);
-        tags.extend(tags_of(Attributes::new(scope, 3)).chain(tags_of(span.attributes())));
+        let scope = wire::bytes_field(span.scope.header(), scope_spans::SCOPE);
+        tags.extend(
+            tags_of(Attributes::new(scope, scope::ATTRIBUTES)).chain(tags_of(span.attributes())),
+        );
         tags.remove("error");
         if let Some(status) = tags.get("http.response.status_code").cloned() {
             tags.entry("http.status_code".into()).or_insert(status);
         }
         let (code, message) = match span.status {
             StatusCode::Unset => ("", &[][..]),
-            StatusCode::Ok => {
-                ("STATUS_CODE_OK", wire::bytes_field(wire::bytes_field(span.bytes, 15), 2))
-            }
-            StatusCode::Error => {
-                ("STATUS_CODE_ERROR", wire::bytes_field(wire::bytes_field(span.bytes, 15), 2))
-            }
+            StatusCode::Ok => (
+                "STATUS_CODE_OK",
+                wire::bytes_field(wire::bytes_field(span.bytes, span::STATUS), status::MESSAGE),
+            ),
+            StatusCode::Error => (
+                "STATUS_CODE_ERROR",
+                wire::bytes_field(wire::bytes_field(span.bytes, span::STATUS), status::MESSAGE),
+            ),
         };
         let facts: [(&str, &[u8]); _] = [
             (
@@ -164,7 +170,7 @@ impl Span {
                 if source == SERVICE_NAME_KEYS[0] { b"" } else { source.as_bytes() },
             ),
             ("otel.scope.name", span.scope.name()),
-            ("otel.scope.version", wire::bytes_field(scope, 2)),
+            ("otel.scope.version", wire::bytes_field(scope, scope::VERSION)),
             ("w3c.tracestate", span.trace_state()),
             ("span.kind", if span.kind == INTERNAL { b"internal" } else { b"" }),
             ("error", if span.status == StatusCode::Error { b"true" } else { b"" }),
@@ -177,8 +183,9 @@ impl Span {
                 .filter(|it| !it.1.is_empty())
                 .map(|(key, value)| (key.into(), text(value))),
         );
-        for (index, link) in wire::repeated(span.bytes, 13).enumerate() {
-            let [trace, id, state] = [1, 2, 3].map(|field| wire::bytes_field(link, field));
+        for (index, link) in wire::repeated(span.bytes, span::LINKS).enumerate() {
+            let [trace, id, state] = [link::TRACE_ID, link::SPAN_ID, link::TRACE_STATE]
+                .map(|field| wire::bytes_field(link, field));
             tags.insert(
                 format!("otlp.link.{index}"),
                 format!(
@@ -186,14 +193,17 @@ impl Span {
                     hex::encode(trace),
                     hex::encode(id),
                     text(state),
-                    packed(link, 4)
+                    packed(link, link::ATTRIBUTES, link::DROPPED_ATTRIBUTES_COUNT)
                 ),
             );
         }
         let annotation = |event: &[u8]| {
-            let (name, rest) = (text(wire::bytes_field(event, 2)), packed(event, 3));
+            let (name, rest) = (
+                text(wire::bytes_field(event, event::NAME)),
+                packed(event, event::ATTRIBUTES, event::DROPPED_ATTRIBUTES_COUNT),
+            );
             Annotation {
-                timestamp: wire::number_field(event, 1) / 1000,
+                timestamp: wire::number_field(event, event::TIME_UNIX_NANO) / 1000,
                 value: if rest == "{}|0" { name } else { format!("{name}|{rest}") },
             }
         };

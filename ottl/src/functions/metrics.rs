@@ -1,5 +1,6 @@
 //! Functions of whole metrics.
 
+use deepspan_core::data::fields::{metric, metric_data, number_point, point, sum};
 use deepspan_core::data::proto::metrics::v1::metric::Data;
 use deepspan_core::data::proto::metrics::v1::{
     Metric, NumberDataPoint, exemplar, number_data_point,
@@ -69,7 +70,10 @@ pub const FUNCTIONS: &[Function] = &[
 /// As in the Collector, only the first point that has the key counts.
 fn point_attribute(args: Arguments<'_, '_>) -> Result<Option<Value<'static>>> {
     let (key, field) = (args.str(0)?, args.item.field(POINT_ATTRIBUTES_FIELD));
-    let mut points = wire::repeated(args.item[Level::Data].source(1), 1);
+    let mut points = wire::repeated(
+        args.item[Level::Data].source(metric_data::DATA_POINTS),
+        metric_data::DATA_POINTS,
+    );
     Ok(points.find_map(|point| Message::new(point, field).attribute(&key)).map(Value::into_owned))
 }
 
@@ -80,8 +84,8 @@ fn temporality(args: Arguments<'_, '_>) -> Result<u64> {
 /// The fields of a `Sum` other than its points.
 fn sum_fields(temporality: u64, is_monotonic: bool) -> Vec<u8> {
     let mut fields = Vec::new();
-    fields.put_varint_field(2, temporality);
-    fields.put_varint_field(3, is_monotonic.into());
+    fields.put_varint_field(sum::AGGREGATION_TEMPORALITY, temporality);
+    fields.put_varint_field(sum::IS_MONOTONIC, is_monotonic.into());
     fields
 }
 
@@ -105,8 +109,11 @@ fn set_data(item: &mut Item<'_>, metric_type: usize, data: Vec<u8>) {
 fn convert(item: &mut Item<'_>, from: usize, to: usize, fields: &[u8]) {
     if item.metric_type == from {
         let mut data = fields.to_vec();
-        wire::repeated(item[Level::Data].source(1), 1)
-            .for_each(|point| data.put_bytes_field(1, point));
+        wire::repeated(
+            item[Level::Data].source(metric_data::DATA_POINTS),
+            metric_data::DATA_POINTS,
+        )
+        .for_each(|point| data.put_bytes_field(metric_data::DATA_POINTS, point));
         set_data(item, to, data);
     }
 }
@@ -114,9 +121,9 @@ fn convert(item: &mut Item<'_>, from: usize, to: usize, fields: &[u8]) {
 fn copy<'a>(list: &'a [Argument], item: &mut Item<'a>) -> Result<()> {
     let mut copy = Message::new(encoded(item), 0);
     let args = Arguments::new(list, item);
-    // The name, description and unit are fields 1 to 3.
-    for at in (0..3).filter(|at| args.has(*at)) {
-        copy.set_text(at as u32 + 1, &args.str(at)?);
+    let numbers = [metric::NAME, metric::DESCRIPTION, metric::UNIT];
+    for (at, number) in numbers.into_iter().enumerate().filter(|(at, _)| args.has(*at)) {
+        copy.set_text(number, &args.str(at)?);
     }
     let mut metric = Vec::new();
     copy.encode(&mut metric);
@@ -133,38 +140,50 @@ enum Total {
 fn extract<'a>(list: &'a [Argument], item: &mut Item<'a>, total: Total) -> Result<()> {
     let args = Arguments::new(list, item);
     let (metric, data) = (&item[Level::Record], &item[Level::Data]);
-    let temporality = if item.metric_type == SUMMARY { CUMULATIVE } else { data.number(2) };
+    let temporality = if item.metric_type == SUMMARY {
+        CUMULATIVE
+    } else {
+        data.number(metric_data::AGGREGATION_TEMPORALITY)
+    };
     if item.metric_type < HISTOGRAM || temporality == 0 {
         return Err("expected a summary, or a histogram with a temporality".into());
     }
     let (mut points, attribute_field) = (Vec::new(), item.field(POINT_ATTRIBUTES_FIELD));
-    for point in wire::repeated(data.source(1), 1) {
-        let has_sum =
-            item.metric_type == SUMMARY || wire::fields(point).any(|field| field.number == 5);
+    for point in wire::repeated(data.source(metric_data::DATA_POINTS), metric_data::DATA_POINTS) {
+        let has_sum = item.metric_type == SUMMARY
+            || wire::fields(point).any(|field| field.number == point::SUM);
         let (from, to) = match total {
-            Total::Count => (4, 6),
-            Total::Sum if has_sum => (5, 4),
+            Total::Count => (point::COUNT, number_point::AS_INT),
+            Total::Sum if has_sum => (point::SUM, number_point::AS_DOUBLE),
             Total::Sum => continue,
         };
-        points.put_message(1, |out| {
-            for (from, to) in [(2, 2), (3, 3), (from, to)] {
+        points.put_message(sum::DATA_POINTS, |out| {
+            for (from, to) in [
+                (point::START_TIME_UNIX_NANO, number_point::START_TIME_UNIX_NANO),
+                (point::TIME_UNIX_NANO, number_point::TIME_UNIX_NANO),
+                (from, to),
+            ] {
                 out.put_fixed64_field(to, wire::number_field(point, from));
             }
-            wire::repeated(point, attribute_field).for_each(|pair| out.put_bytes_field(7, pair));
+            wire::repeated(point, attribute_field)
+                .for_each(|pair| out.put_bytes_field(number_point::ATTRIBUTES, pair));
         });
     }
     if points.is_empty() {
         return Ok(());
     }
     let (suffix, unit) = match total {
-        Total::Sum => (args.str_or(1, "_sum")?, metric.text(3)),
+        Total::Sum => (args.str_or(1, "_sum")?, metric.text(metric::UNIT)),
         Total::Count => (args.str_or(1, "_count")?, b"1".into()),
     };
     let mut new = Vec::new();
-    new.put_bytes_field(1, &[metric.text(1), suffix].concat());
-    new.put_bytes_field(2, &metric.text(2));
-    new.put_bytes_field(3, &unit);
-    new.put_bytes_field(7, &[points, sum_fields(temporality, args.bool_or(0, false)?)].concat());
+    new.put_bytes_field(metric::NAME, &[metric.text(metric::NAME), suffix].concat());
+    new.put_bytes_field(metric::DESCRIPTION, &metric.text(metric::DESCRIPTION));
+    new.put_bytes_field(metric::UNIT, &unit);
+    new.put_bytes_field(
+        metric::SUM,
+        &[points, sum_fields(temporality, args.bool_or(0, false)?)].concat(),
+    );
     item.new_metrics.push(new);
     Ok(())
 }
@@ -215,6 +234,6 @@ fn scale<'a>(list: &'a [Argument], item: &mut Item<'a>) -> Result<()> {
         }
         Ok(())
     })?;
-    unit.iter().for_each(|unit| item[Level::Record].set_text(3, unit));
+    unit.iter().for_each(|unit| item[Level::Record].set_text(metric::UNIT, unit));
     Ok(())
 }

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use deepspan_core::data::fields::span;
+
 use super::{Argument, Arguments, Function, converter};
 use crate::expression::Expression;
 use crate::view::Level;
@@ -46,7 +48,9 @@ pub const FUNCTIONS: &[Function] = &[
     converter("IsInCIDR", "target:str networks:list", is_in_cidr),
     converter("IsValidLuhn", "target:any", is_valid_luhn),
     converter("IsRootSpan", "", |args| {
-        Ok(Value::Bool(args.item[Level::Record].text(4).iter().all(|byte| *byte == 0)))
+        Ok(Value::Bool(
+            args.item[Level::Record].text(span::PARENT_SPAN_ID).iter().all(|byte| *byte == 0),
+        ))
     })
     .only_in(Context::Span),
 ];

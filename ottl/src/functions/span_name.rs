@@ -1,5 +1,7 @@
 //! `set_semconv_span_name`, which names a span as the semantic conventions ask.
 
+use deepspan_core::data::fields::span;
+
 use super::{Argument, Arguments, Function, editor};
 use crate::view::{Item, Level, Map};
 use crate::{Context, Result, Value};
@@ -11,8 +13,6 @@ pub const FUNCTIONS: &[Function] = &[editor(
 )
 .only_in(Context::Span)];
 
-const NAME_FIELD: u32 = 5;
-const KIND_FIELD: u32 = 6;
 const SERVER: u64 = 2;
 const CLIENT: u64 = 3;
 const PRODUCER: u64 = 4;
@@ -22,7 +22,7 @@ fn rename<'a>(list: &'a [Argument], item: &mut Item<'a>) -> Result<()> {
     let old_name_key = Arguments::new(list, item).str_or(1, "")?;
     let span = &mut item[Level::Record];
     let facts = Facts(span.attributes());
-    let name = match span.number(KIND_FIELD) {
+    let name = match span.number(span::KIND) {
         SERVER => facts.http("http.route").or_else(|| facts.rpc()).or_else(|| facts.messaging()),
         CLIENT => facts
             .http("url.template")
@@ -32,9 +32,9 @@ fn rename<'a>(list: &'a [Argument], item: &mut Item<'a>) -> Result<()> {
         PRODUCER | CONSUMER => facts.messaging(),
         _ => None,
     };
-    let old = span.text(NAME_FIELD);
+    let old = span.text(span::NAME);
     if let Some(name) = name.filter(|name| !name.is_empty() && name.as_bytes() != &*old) {
-        span.set_text(NAME_FIELD, name.as_bytes());
+        span.set_text(span::NAME, name.as_bytes());
         if !old_name_key.is_empty() {
             span.attributes_mut().insert(old_name_key, Value::Str(old));
         }

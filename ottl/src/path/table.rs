@@ -1,11 +1,18 @@
 //! The paths and enums of each context.
 
+use deepspan_core::data::fields::{
+    buckets, event, exemplar, exponential_point, histogram_point, log_record, metric, metric_data,
+    number_point, point, resource, resource_group, scope, scope_group, span, status, sum,
+    summary_point,
+};
 use deepspan_core::data::schema::{SEVERITIES, SPAN_KINDS, STATUS_CODES, TEMPORALITIES};
 
 use super::field::{Codec, Codec::*, Field};
 use crate::Context;
-use crate::view::{ByType, EXEMPLARS_FIELD, Level};
+use crate::view::{EXEMPLARS_FIELD, Level, narrow};
 
+/// Stands for the number of a value that is in no field, since zero would make it nil.
+const COMPUTED: u32 = 1;
 const KIND_WORDS: &[&str] =
     &["Unspecified", "Internal", "Server", "Client", "Producer", "Consumer"];
 const METRIC_TYPES: &[&str] = &[
@@ -42,113 +49,180 @@ pub fn attributes_name(context: Context) -> &'static str {
 /// Every path of `context` but its attributes.
 pub fn fields(context: Context) -> Vec<(&'static str, Field)> {
     let level = context.level();
-    let by_type = |numbers: ByType, codec: Codec| Field { level, within: None, numbers, codec };
-    let at = |number: u8, codec: Codec| by_type([number; 6], codec);
+    let by_type = |numbers: [u32; 6], codec: Codec| Field {
+        level,
+        within: None,
+        numbers: narrow(numbers),
+        codec,
+    };
+    let at = |number: u32, codec: Codec| by_type([number; 6], codec);
     let within = |outer: u32, field: Field| Field { within: Some(outer), ..field };
     let on = |level: Level, field: Field| Field { level, ..field };
-    let exponential = |number: u8, codec: Codec| by_type([0, 0, 0, 0, number, 0], codec);
+    let exponential = |number: u32, codec: Codec| by_type([0, 0, 0, 0, number, 0], codec);
+    let (points, temporality) = (metric_data::DATA_POINTS, metric_data::AGGREGATION_TEMPORALITY);
     match context {
         Context::Resource => vec![
-            ("dropped_attributes_count", at(2, Uint32)),
-            ("schema_url", on(Level::ResourceGroup, at(3, Str))),
+            ("dropped_attributes_count", at(resource::DROPPED_ATTRIBUTES_COUNT, Uint32)),
+            ("schema_url", on(Level::ResourceGroup, at(resource_group::SCHEMA_URL, Str))),
         ],
         Context::Scope => vec![
-            ("name", at(1, Str)),
-            ("version", at(2, Str)),
-            ("dropped_attributes_count", at(4, Uint32)),
-            ("schema_url", on(Level::ScopeGroup, at(3, Str))),
+            ("name", at(scope::NAME, Str)),
+            ("version", at(scope::VERSION, Str)),
+            ("dropped_attributes_count", at(scope::DROPPED_ATTRIBUTES_COUNT, Uint32)),
+            ("schema_url", on(Level::ScopeGroup, at(scope_group::SCHEMA_URL, Str))),
         ],
         Context::Span => vec![
-            ("trace_id", at(1, Id(16))),
-            ("trace_id.string", at(1, HexId(16))),
-            ("span_id", at(2, Id(8))),
-            ("span_id.string", at(2, HexId(8))),
-            ("trace_state", at(3, TraceState)),
-            ("parent_span_id", at(4, Id(8))),
-            ("parent_span_id.string", at(4, HexId(8))),
-            ("name", at(5, Str)),
-            ("kind", at(6, Enum)),
-            ("kind.string", at(6, EnumName(KIND_WORDS))),
-            ("kind.deprecated_string", at(6, EnumName(SPAN_KINDS))),
-            ("start_time_unix_nano", at(7, Fixed64)),
-            ("start_time", at(7, Time)),
-            ("end_time_unix_nano", at(8, Fixed64)),
-            ("end_time", at(8, Time)),
-            ("dropped_attributes_count", at(10, Uint32)),
-            ("events", at(11, Messages("events"))),
-            ("dropped_events_count", at(12, Uint32)),
-            ("links", at(13, Messages("links"))),
-            ("dropped_links_count", at(14, Uint32)),
-            ("status", at(15, Messages("a status"))),
-            ("status.message", within(15, at(2, Str))),
-            ("status.code", within(15, at(3, Enum))),
-            ("flags", at(16, Fixed32)),
+            ("trace_id", at(span::TRACE_ID, Id(16))),
+            ("trace_id.string", at(span::TRACE_ID, HexId(16))),
+            ("span_id", at(span::SPAN_ID, Id(8))),
+            ("span_id.string", at(span::SPAN_ID, HexId(8))),
+            ("trace_state", at(span::TRACE_STATE, TraceState)),
+            ("parent_span_id", at(span::PARENT_SPAN_ID, Id(8))),
+            ("parent_span_id.string", at(span::PARENT_SPAN_ID, HexId(8))),
+            ("name", at(span::NAME, Str)),
+            ("kind", at(span::KIND, Enum)),
+            ("kind.string", at(span::KIND, EnumName(KIND_WORDS))),
+            ("kind.deprecated_string", at(span::KIND, EnumName(SPAN_KINDS))),
+            ("start_time_unix_nano", at(span::START_TIME_UNIX_NANO, Fixed64)),
+            ("start_time", at(span::START_TIME_UNIX_NANO, Time)),
+            ("end_time_unix_nano", at(span::END_TIME_UNIX_NANO, Fixed64)),
+            ("end_time", at(span::END_TIME_UNIX_NANO, Time)),
+            ("dropped_attributes_count", at(span::DROPPED_ATTRIBUTES_COUNT, Uint32)),
+            ("events", at(span::EVENTS, Messages("events"))),
+            ("dropped_events_count", at(span::DROPPED_EVENTS_COUNT, Uint32)),
+            ("links", at(span::LINKS, Messages("links"))),
+            ("dropped_links_count", at(span::DROPPED_LINKS_COUNT, Uint32)),
+            ("status", at(span::STATUS, Messages("a status"))),
+            ("status.message", within(span::STATUS, at(status::MESSAGE, Str))),
+            ("status.code", within(span::STATUS, at(status::CODE, Enum))),
+            ("flags", at(span::FLAGS, Fixed32)),
         ],
         Context::SpanEvent => vec![
-            ("time_unix_nano", at(1, Fixed64)),
-            ("time", at(1, Time)),
-            ("name", at(2, Str)),
-            ("dropped_attributes_count", at(4, Uint32)),
-            ("event_index", at(1, Position)),
+            ("time_unix_nano", at(event::TIME_UNIX_NANO, Fixed64)),
+            ("time", at(event::TIME_UNIX_NANO, Time)),
+            ("name", at(event::NAME, Str)),
+            ("dropped_attributes_count", at(event::DROPPED_ATTRIBUTES_COUNT, Uint32)),
+            ("event_index", at(COMPUTED, Position)),
         ],
         Context::Metric => vec![
-            ("name", at(1, Str)),
-            ("description", at(2, Str)),
-            ("unit", at(3, Str)),
-            ("type", at(1, MetricType)),
-            ("data_points", on(Level::Data, by_type([0, 1, 1, 1, 1, 1], Messages("data points")))),
-            ("aggregation_temporality", on(Level::Data, by_type([0, 0, 2, 2, 2, 0], Enum))),
-            ("is_monotonic", on(Level::Data, by_type([0, 0, 3, 0, 0, 0], Bool))),
+            ("name", at(metric::NAME, Str)),
+            ("description", at(metric::DESCRIPTION, Str)),
+            ("unit", at(metric::UNIT, Str)),
+            ("type", at(COMPUTED, MetricType)),
+            (
+                "data_points",
+                on(
+                    Level::Data,
+                    by_type([0, points, points, points, points, points], Messages("data points")),
+                ),
+            ),
+            (
+                "aggregation_temporality",
+                on(Level::Data, by_type([0, 0, temporality, temporality, temporality, 0], Enum)),
+            ),
+            ("is_monotonic", on(Level::Data, by_type([0, 0, sum::IS_MONOTONIC, 0, 0, 0], Bool))),
         ],
         Context::DataPoint => vec![
-            ("start_time_unix_nano", at(2, Fixed64)),
-            ("start_time", at(2, Time)),
-            ("time_unix_nano", at(3, Fixed64)),
-            ("time", at(3, Time)),
-            ("value_double", by_type([0, 4, 4, 0, 0, 0], OneOf(&Double, 6))),
-            ("value_int", by_type([0, 6, 6, 0, 0, 0], OneOf(&Fixed64, 4))),
-            ("exemplars", by_type(EXEMPLARS_FIELD, Messages("exemplars"))),
-            ("flags", by_type([0, 8, 8, 10, 10, 8], Uint32)),
-            ("count", by_type([0, 0, 0, 4, 4, 4], Fixed64)),
-            ("sum", by_type([0, 0, 0, 5, 5, 5], Double)),
-            ("bucket_counts", by_type([0, 0, 0, 6, 0, 0], Packed(&Fixed64))),
-            ("explicit_bounds", by_type([0, 0, 0, 7, 0, 0], Packed(&Double))),
-            ("scale", exponential(6, Sint32)),
-            ("zero_count", exponential(7, Fixed64)),
-            ("positive", exponential(8, Messages("buckets"))),
-            ("positive.offset", within(8, exponential(1, Sint32))),
-            ("positive.bucket_counts", within(8, exponential(2, Packed(&Uint64)))),
-            ("negative", exponential(9, Messages("buckets"))),
-            ("negative.offset", within(9, exponential(1, Sint32))),
-            ("negative.bucket_counts", within(9, exponential(2, Packed(&Uint64)))),
-            ("quantile_values", by_type([0, 0, 0, 0, 0, 6], Messages("quantiles"))),
+            ("start_time_unix_nano", at(point::START_TIME_UNIX_NANO, Fixed64)),
+            ("start_time", at(point::START_TIME_UNIX_NANO, Time)),
+            ("time_unix_nano", at(point::TIME_UNIX_NANO, Fixed64)),
+            ("time", at(point::TIME_UNIX_NANO, Time)),
+            (
+                "value_double",
+                by_type(
+                    [0, number_point::AS_DOUBLE, number_point::AS_DOUBLE, 0, 0, 0],
+                    OneOf(&Double, number_point::AS_INT),
+                ),
+            ),
+            (
+                "value_int",
+                by_type(
+                    [0, number_point::AS_INT, number_point::AS_INT, 0, 0, 0],
+                    OneOf(&Fixed64, number_point::AS_DOUBLE),
+                ),
+            ),
+            ("exemplars", by_type(EXEMPLARS_FIELD.map(u32::from), Messages("exemplars"))),
+            (
+                "flags",
+                by_type(
+                    [
+                        0,
+                        number_point::FLAGS,
+                        number_point::FLAGS,
+                        histogram_point::FLAGS,
+                        exponential_point::FLAGS,
+                        summary_point::FLAGS,
+                    ],
+                    Uint32,
+                ),
+            ),
+            ("count", by_type([0, 0, 0, point::COUNT, point::COUNT, point::COUNT], Fixed64)),
+            ("sum", by_type([0, 0, 0, point::SUM, point::SUM, point::SUM], Double)),
+            (
+                "bucket_counts",
+                by_type([0, 0, 0, histogram_point::BUCKET_COUNTS, 0, 0], Packed(&Fixed64)),
+            ),
+            (
+                "explicit_bounds",
+                by_type([0, 0, 0, histogram_point::EXPLICIT_BOUNDS, 0, 0], Packed(&Double)),
+            ),
+            ("scale", exponential(exponential_point::SCALE, Sint32)),
+            ("zero_count", exponential(exponential_point::ZERO_COUNT, Fixed64)),
+            ("positive", exponential(exponential_point::POSITIVE, Messages("buckets"))),
+            (
+                "positive.offset",
+                within(exponential_point::POSITIVE, exponential(buckets::OFFSET, Sint32)),
+            ),
+            (
+                "positive.bucket_counts",
+                within(
+                    exponential_point::POSITIVE,
+                    exponential(buckets::BUCKET_COUNTS, Packed(&Uint64)),
+                ),
+            ),
+            ("negative", exponential(exponential_point::NEGATIVE, Messages("buckets"))),
+            (
+                "negative.offset",
+                within(exponential_point::NEGATIVE, exponential(buckets::OFFSET, Sint32)),
+            ),
+            (
+                "negative.bucket_counts",
+                within(
+                    exponential_point::NEGATIVE,
+                    exponential(buckets::BUCKET_COUNTS, Packed(&Uint64)),
+                ),
+            ),
+            (
+                "quantile_values",
+                by_type([0, 0, 0, 0, 0, summary_point::QUANTILE_VALUES], Messages("quantiles")),
+            ),
         ],
         Context::Exemplar => vec![
-            ("time_unix_nano", at(2, Fixed64)),
-            ("time", at(2, Time)),
-            ("double_value", at(3, OneOf(&Double, 6))),
-            ("int_value", at(6, OneOf(&Fixed64, 3))),
-            ("span_id", at(4, Id(8))),
-            ("span_id.string", at(4, HexId(8))),
-            ("trace_id", at(5, Id(16))),
-            ("trace_id.string", at(5, HexId(16))),
+            ("time_unix_nano", at(exemplar::TIME_UNIX_NANO, Fixed64)),
+            ("time", at(exemplar::TIME_UNIX_NANO, Time)),
+            ("double_value", at(exemplar::AS_DOUBLE, OneOf(&Double, exemplar::AS_INT))),
+            ("int_value", at(exemplar::AS_INT, OneOf(&Fixed64, exemplar::AS_DOUBLE))),
+            ("span_id", at(exemplar::SPAN_ID, Id(8))),
+            ("span_id.string", at(exemplar::SPAN_ID, HexId(8))),
+            ("trace_id", at(exemplar::TRACE_ID, Id(16))),
+            ("trace_id.string", at(exemplar::TRACE_ID, HexId(16))),
         ],
         Context::Log => vec![
-            ("time_unix_nano", at(1, Fixed64)),
-            ("time", at(1, Time)),
-            ("severity_number", at(2, Enum)),
-            ("severity_text", at(3, Str)),
-            ("body", at(5, Any)),
-            ("body.string", at(5, AnyAsText)),
-            ("dropped_attributes_count", at(7, Uint32)),
-            ("flags", at(8, Fixed32)),
-            ("trace_id", at(9, Id(16))),
-            ("trace_id.string", at(9, HexId(16))),
-            ("span_id", at(10, Id(8))),
-            ("span_id.string", at(10, HexId(8))),
-            ("observed_time_unix_nano", at(11, Fixed64)),
-            ("observed_time", at(11, Time)),
-            ("event_name", at(12, Str)),
+            ("time_unix_nano", at(log_record::TIME_UNIX_NANO, Fixed64)),
+            ("time", at(log_record::TIME_UNIX_NANO, Time)),
+            ("severity_number", at(log_record::SEVERITY_NUMBER, Enum)),
+            ("severity_text", at(log_record::SEVERITY_TEXT, Str)),
+            ("body", at(log_record::BODY, Any)),
+            ("body.string", at(log_record::BODY, AnyAsText)),
+            ("dropped_attributes_count", at(log_record::DROPPED_ATTRIBUTES_COUNT, Uint32)),
+            ("flags", at(log_record::FLAGS, Fixed32)),
+            ("trace_id", at(log_record::TRACE_ID, Id(16))),
+            ("trace_id.string", at(log_record::TRACE_ID, HexId(16))),
+            ("span_id", at(log_record::SPAN_ID, Id(8))),
+            ("span_id.string", at(log_record::SPAN_ID, HexId(8))),
+            ("observed_time_unix_nano", at(log_record::OBSERVED_TIME_UNIX_NANO, Fixed64)),
+            ("observed_time", at(log_record::OBSERVED_TIME_UNIX_NANO, Time)),
+            ("event_name", at(log_record::EVENT_NAME, Str)),
         ],
     }
 }

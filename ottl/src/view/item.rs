@@ -2,6 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
+use deepspan_core::data::fields::{
+    event, exemplar, exponential_point, histogram_point, log_record, metric, number_point,
+    resource, resource_group, scope, scope_group, span, summary_point,
+};
 use deepspan_core::data::wire;
 use deepspan_core::data::{Sender, Signal, SpanRef};
 use serde::Deserialize;
@@ -101,9 +105,35 @@ pub enum Level {
 /// summary. Zero where that type lacks the field.
 pub(crate) type ByType = [u8; 6];
 
-pub(crate) const DATA_FIELD: ByType = [0, 5, 7, 9, 10, 11];
-pub(crate) const EXEMPLARS_FIELD: ByType = [0, 5, 5, 8, 11, 0];
-pub(crate) const POINT_ATTRIBUTES_FIELD: ByType = [0, 7, 7, 9, 1, 7];
+/// OTLP's field numbers all fit in a byte.
+pub(crate) const fn narrow([a, b, c, d, e, f]: [u32; 6]) -> ByType {
+    [a as u8, b as u8, c as u8, d as u8, e as u8, f as u8]
+}
+
+pub(crate) const DATA_FIELD: ByType = narrow([
+    0,
+    metric::GAUGE,
+    metric::SUM,
+    metric::HISTOGRAM,
+    metric::EXPONENTIAL_HISTOGRAM,
+    metric::SUMMARY,
+]);
+pub(crate) const EXEMPLARS_FIELD: ByType = narrow([
+    0,
+    number_point::EXEMPLARS,
+    number_point::EXEMPLARS,
+    histogram_point::EXEMPLARS,
+    exponential_point::EXEMPLARS,
+    0,
+]);
+pub(crate) const POINT_ATTRIBUTES_FIELD: ByType = narrow([
+    0,
+    number_point::ATTRIBUTES,
+    number_point::ATTRIBUTES,
+    histogram_point::ATTRIBUTES,
+    exponential_point::ATTRIBUTES,
+    summary_point::ATTRIBUTES,
+]);
 
 /// Index it by [`Level`]. Levels below the current context hold nothing of use.
 #[derive(Debug)]
@@ -160,12 +190,12 @@ impl<'a> Item<'a> {
             self.metric_type = types.last().unwrap_or(0);
         }
         let attribute_field = match (level, self.signal) {
-            (Level::Record, Signal::Traces) => 9,
-            (Level::Record, Signal::Metrics) => 12,
-            (Level::Record, Signal::Logs) => 6,
-            (Level::Point, Signal::Traces) => 3,
+            (Level::Record, Signal::Traces) => span::ATTRIBUTES,
+            (Level::Record, Signal::Metrics) => metric::METADATA,
+            (Level::Record, Signal::Logs) => log_record::ATTRIBUTES,
+            (Level::Point, Signal::Traces) => event::ATTRIBUTES,
             (Level::Point, _) => self.field(POINT_ATTRIBUTES_FIELD),
-            (Level::Exemplar, _) => 7,
+            (Level::Exemplar, _) => exemplar::FILTERED_ATTRIBUTES,
             _ => 0,
         };
         self[level] = Message::new(bytes, attribute_field);
@@ -189,8 +219,10 @@ impl<'a> Item<'a> {
     #[inline]
     fn inner(&self, level: Level) -> Option<(Level, u32, u32)> {
         match level {
-            Level::ResourceGroup => Some((Level::Resource, 1, 1)),
-            Level::ScopeGroup => Some((Level::Scope, 1, 3)),
+            Level::ResourceGroup => {
+                Some((Level::Resource, resource_group::RESOURCE, resource::ATTRIBUTES))
+            }
+            Level::ScopeGroup => Some((Level::Scope, scope_group::SCOPE, scope::ATTRIBUTES)),
             Level::Record if self.signal == Signal::Metrics => {
                 Some((Level::Data, self.field(DATA_FIELD), 0))
             }

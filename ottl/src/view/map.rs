@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use deepspan_core::data::attributes::split_key_value;
+use deepspan_core::data::fields::key_value;
 use deepspan_core::data::wire::{self, Put};
 
 use crate::value::owned;
@@ -73,8 +74,8 @@ impl<'a> Map<'a> {
             match entry {
                 Entry::Encoded { pair, .. } => out.put_bytes_field(number, pair),
                 Entry::Edited { key, value } => out.put_message(number, |out| {
-                    out.put_bytes_field(1, key);
-                    out.put_message(2, |out| value.encode(out));
+                    out.put_bytes_field(key_value::KEY, key);
+                    out.put_message(key_value::VALUE, |out| value.encode(out));
                 }),
             }
         }

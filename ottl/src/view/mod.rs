@@ -8,7 +8,7 @@ mod map;
 mod message;
 mod walk;
 
-pub(crate) use item::{ByType, DATA_FIELD, EXEMPLARS_FIELD, POINT_ATTRIBUTES_FIELD};
+pub(crate) use item::{ByType, DATA_FIELD, EXEMPLARS_FIELD, POINT_ATTRIBUTES_FIELD, narrow};
 pub use item::{Context, Item, Level};
 pub use map::Map;
 pub use message::Message;

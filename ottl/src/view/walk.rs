@@ -4,6 +4,9 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use deepspan_core::data::Signal;
+use deepspan_core::data::fields::{
+    metric_data, request, resource_group, scope_group, scope_metrics, span,
+};
 use deepspan_core::data::wire::{self, Put};
 
 use super::item::EXEMPLARS_FIELD;
@@ -39,10 +42,11 @@ pub fn rewrite<'a>(
     };
     item[Level::Request] = Message::new(request, 0);
     let mut walk = Walk { item, last, visit };
-    let Some(mut out) = walk.children(Level::Request, 1, Level::ResourceGroup)? else {
+    let Some(mut out) = walk.children(Level::Request, request::RESOURCES, Level::ResourceGroup)?
+    else {
         return Ok(None);
     };
-    for unknown in wire::fields(request).filter(|field| field.number != 1) {
+    for unknown in wire::fields(request).filter(|field| field.number != request::RESOURCES) {
         out.extend_from_slice(unknown.raw);
     }
     Ok(Some(out))
@@ -102,7 +106,7 @@ impl<'a> Walk<'_, 'a> {
             waiting.extend(self.item.new_metrics.drain(..));
             let Some(metric) = waiting.pop_front() else { return Ok(()) };
             if self.descend(Level::Record, metric.into())? == Verdict::Keep {
-                self.write(2, Level::Record, out);
+                self.write(scope_metrics::METRICS, Level::Record, out);
             }
         }
         Err("statements add metrics without end: give them a `where` clause".into())
@@ -123,10 +127,10 @@ impl<'a> Walk<'_, 'a> {
 
     fn below(&mut self, level: Level) -> Result<Verdict> {
         let (parent, number, child, needs_children) = match (level, self.item.signal) {
-            (Level::ResourceGroup, _) => (level, 2, Level::ScopeGroup, true),
-            (Level::ScopeGroup, _) => (level, 2, Level::Record, true),
-            (Level::Record, Signal::Traces) => (level, 11, Level::Point, false),
-            (Level::Record, _) => (Level::Data, 1, Level::Point, true),
+            (Level::ResourceGroup, _) => (level, resource_group::SCOPES, Level::ScopeGroup, true),
+            (Level::ScopeGroup, _) => (level, scope_group::RECORDS, Level::Record, true),
+            (Level::Record, Signal::Traces) => (level, span::EVENTS, Level::Point, false),
+            (Level::Record, _) => (Level::Data, metric_data::DATA_POINTS, Level::Point, true),
             _ => (level, self.item.field(EXEMPLARS_FIELD), Level::Exemplar, false),
         };
         match self.children(parent, number, child)? {

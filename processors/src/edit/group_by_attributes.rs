@@ -6,6 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use deepspan_core::data::Signal;
 use deepspan_core::data::attributes::split_key_value;
+use deepspan_core::data::fields::{
+    exponential_point, histogram_point, log_record, metric, metric_data, number_point, request,
+    resource, resource_group, scope_group, span, summary_point,
+};
 use deepspan_core::data::wire::{self, Put, Wire};
 use deepspan_core::engine::{Context, Processor, ProcessorConfig, ProcessorFactory};
 use deepspan_ottl::{self as ottl, MAX_VALUE_BYTES};
@@ -21,14 +25,14 @@ pub const FACTORY: ProcessorFactory = ProcessorFactory {
     read: |section| Box::new(section.read::<GroupBy>()),
 };
 
-/// A request's resources, a resource's attributes, and a metric's points.
-const FIRST: u32 = 1;
-/// A resource's scopes, and a scope's records.
-const CHILDREN: u32 = 2;
-const SPAN_ATTRIBUTES: u32 = 9;
-const LOG_ATTRIBUTES: u32 = 6;
 /// For each type of metric, the field of its data and that of its points' attributes.
-const METRIC_TYPES: [(u32, u32); 5] = [(5, 7), (7, 7), (9, 9), (10, 1), (11, 7)];
+const METRIC_TYPES: [(u32, u32); 5] = [
+    (metric::GAUGE, number_point::ATTRIBUTES),
+    (metric::SUM, number_point::ATTRIBUTES),
+    (metric::HISTOGRAM, histogram_point::ATTRIBUTES),
+    (metric::EXPONENTIAL_HISTOGRAM, exponential_point::ATTRIBUTES),
+    (metric::SUMMARY, summary_point::ATTRIBUTES),
+];
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -89,21 +93,24 @@ struct Items<'a> {
 fn items(record: &[u8], signal: Signal) -> Option<Items<'_>> {
     let itself = |attribute_field| Items {
         above: Vec::new(),
-        number: CHILDREN,
+        number: scope_group::RECORDS,
         attribute_field,
         encoded: vec![record],
     };
     match signal {
-        Signal::Traces => Some(itself(SPAN_ATTRIBUTES)),
-        Signal::Logs => Some(itself(LOG_ATTRIBUTES)),
+        Signal::Traces => Some(itself(span::ATTRIBUTES)),
+        Signal::Logs => Some(itself(log_record::ATTRIBUTES)),
         Signal::Metrics => METRIC_TYPES.iter().find_map(|&(kind, attribute_field)| {
             let data = wire::repeated(record, kind).last()?;
-            let above = vec![(CHILDREN, without(record, kind)), (kind, without(data, FIRST))];
+            let above = vec![
+                (scope_group::RECORDS, without(record, kind)),
+                (kind, without(data, metric_data::DATA_POINTS)),
+            ];
             Some(Items {
                 above,
-                number: FIRST,
+                number: metric_data::DATA_POINTS,
                 attribute_field,
-                encoded: wire::repeated(data, FIRST).collect(),
+                encoded: wire::repeated(data, metric_data::DATA_POINTS).collect(),
             })
         }),
     }
@@ -112,10 +119,12 @@ fn items(record: &[u8], signal: Signal) -> Option<Items<'_>> {
 impl GroupBy {
     /// The header of the item's new resource, and the item without the attributes that moved there.
     fn lift(&self, group: &[u8], item: &[u8], attribute_field: u32) -> (Vec<u8>, Vec<u8>) {
-        let resource = wire::bytes_field(group, FIRST);
+        let resource = wire::bytes_field(group, resource_group::RESOURCE);
         let by_key = |pair| (split_key_value(pair).0, pair);
-        let (mut attributes, mut rest) =
-            (BTreeMap::from_iter(wire::repeated(resource, FIRST).map(by_key)), Vec::new());
+        let (mut attributes, mut rest) = (
+            BTreeMap::from_iter(wire::repeated(resource, resource::ATTRIBUTES).map(by_key)),
+            Vec::new(),
+        );
         for field in wire::fields(item) {
             match field.value {
                 Wire::Bytes(pair)
@@ -128,12 +137,12 @@ impl GroupBy {
             }
         }
         let mut header = Vec::new();
-        header.put_message(FIRST, |out| {
-            attributes.values().for_each(|pair| out.put_bytes_field(FIRST, pair));
-            out.extend(without(resource, FIRST));
+        header.put_message(resource_group::RESOURCE, |out| {
+            attributes.values().for_each(|pair| out.put_bytes_field(resource::ATTRIBUTES, pair));
+            out.extend(without(resource, resource::ATTRIBUTES));
         });
         wire::fields(group)
-            .filter(|field| field.number > CHILDREN)
+            .filter(|field| field.number > resource_group::SCOPES)
             .for_each(|field| header.extend(field.raw));
         (header, rest)
     }
@@ -142,17 +151,18 @@ impl GroupBy {
 impl Edit for GroupBy {
     fn apply(&self, request: &mut Request<'_>) -> ottl::Result<()> {
         let (mut root, mut size) = (Branch::default(), 0);
-        for group in wire::repeated(request.original, FIRST) {
-            let resource = without(group, CHILDREN);
-            for scope in wire::repeated(group, CHILDREN) {
-                let header = (CHILDREN, without(scope, CHILDREN));
-                for items in wire::repeated(scope, CHILDREN)
+        for group in wire::repeated(request.original, request::RESOURCES) {
+            let resource = without(group, resource_group::SCOPES);
+            for scope in wire::repeated(group, resource_group::SCOPES) {
+                let header = (resource_group::SCOPES, without(scope, scope_group::RECORDS));
+                for items in wire::repeated(scope, scope_group::RECORDS)
                     .filter_map(|record| items(record, request.signal))
                 {
                     for item in &items.encoded {
                         let (resource, item) = self.lift(&resource, item, items.attribute_field);
-                        let scope =
-                            root.child(&(FIRST, resource), &mut size).child(&header, &mut size);
+                        let scope = root
+                            .child(&(request::RESOURCES, resource), &mut size)
+                            .child(&header, &mut size);
                         let parent = items
                             .above
                             .iter()

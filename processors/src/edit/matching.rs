@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Result, bail, ensure};
 use deepspan_core::config::Node;
 use deepspan_core::data::Signal;
+use deepspan_core::data::fields::{log_record, metric, scope, span};
 use deepspan_core::data::schema::{SEVERITIES, SPAN_KINDS};
 use deepspan_ottl::view::{Item, Level};
 use deepspan_ottl::{Value, pattern};
@@ -125,14 +126,15 @@ impl Check {
                 let name = item[Level::Resource].attribute(b"service.name");
                 texts.has(&name.unwrap_or("<nil-service-name>".into()).to_text())
             }
-            Self::Kind(texts) => {
-                texts.has(SPAN_KINDS.get(record.number(6) as usize).unwrap_or(&"").as_bytes())
+            Self::Kind(texts) => texts
+                .has(SPAN_KINDS.get(record.number(span::KIND) as usize).unwrap_or(&"").as_bytes()),
+            Self::Body(texts) => texts.has(&record.value(log_record::BODY).to_text()),
+            Self::Severity { min, match_undefined } => {
+                match record.number(log_record::SEVERITY_NUMBER) as i32 {
+                    0 => *match_undefined,
+                    severity => severity >= *min,
+                }
             }
-            Self::Body(texts) => texts.has(&record.value(5).to_text()),
-            Self::Severity { min, match_undefined } => match record.number(2) as i32 {
-                0 => *match_undefined,
-                severity => severity >= *min,
-            },
             Self::Attribute(level, key, expected) => item[*level]
                 .attribute(key.as_bytes())
                 .is_some_and(|value| match (expected, value) {
@@ -158,14 +160,16 @@ impl Properties {
         type Build = fn(Texts) -> Check;
         let lists: [(&str, Signal, &[String], Build); 6] = [
             ("services", Traces, &self.services, Check::Service),
-            ("span_names", Traces, &self.span_names, |texts| Check::Field(Level::Record, 5, texts)),
+            ("span_names", Traces, &self.span_names, |texts| {
+                Check::Field(Level::Record, span::NAME, texts)
+            }),
             ("span_kinds", Traces, &self.span_kinds, Check::Kind),
             ("metric_names", Metrics, &self.metric_names, |texts| {
-                Check::Field(Level::Record, 1, texts)
+                Check::Field(Level::Record, metric::NAME, texts)
             }),
             ("log_bodies", Logs, &self.log_bodies, Check::Body),
             ("log_severity_texts", Logs, &self.log_severity_texts, |texts| {
-                Check::Field(Level::Record, 3, texts)
+                Check::Field(Level::Record, log_record::SEVERITY_TEXT, texts)
             }),
         ];
         for (key, only, list, build) in lists.into_iter().filter(|(.., list, _)| !list.is_empty()) {
@@ -191,7 +195,9 @@ impl Properties {
             "metrics match by `metric_names` and `resources`"
         );
         for Library { name, version } in &self.libraries {
-            for (number, text) in (1..).zip([name].into_iter().chain(version)) {
+            for (number, text) in
+                [scope::NAME, scope::VERSION].into_iter().zip([name].into_iter().chain(version))
+            {
                 checks.push(Check::Field(Level::Scope, number, texts(std::slice::from_ref(text))?));
             }
         }

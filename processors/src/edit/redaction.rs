@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use deepspan_core::config::{Secret, Section};
 use deepspan_core::data::Signal;
+use deepspan_core::data::fields::log_record;
 use deepspan_core::data::wire::Put;
 use deepspan_core::engine::{Context, Processor, ProcessorConfig, ProcessorFactory};
 use deepspan_ottl::view::{Level, Map, Verdict};
@@ -18,7 +19,6 @@ use super::{Edit, Request, editor};
 pub const FACTORY: ProcessorFactory =
     ProcessorFactory { name: "redaction", aliases: &[], signals: Signal::ALL, read };
 
-const LOG_BODY: u32 = 5;
 const SUMMARY_PREFIX: &str = "redaction.";
 /// What can become of a key. The first two add to what an earlier processor has noted.
 const FATES: [&str; 4] = ["redacted", "masked", "allowed", "ignored"];
@@ -265,10 +265,11 @@ impl Edit for Redaction {
                 redaction.redact_attributes(item[context.level()].attributes_mut());
                 if context == Log {
                     let (record, mut notes) = (&mut item[Level::Record], Notes::default());
-                    let body = redaction.redact_body("", record.value(LOG_BODY), &mut notes);
+                    let body =
+                        redaction.redact_body("", record.value(log_record::BODY), &mut notes);
                     if !notes[REDACTED].is_empty() || !notes[MASKED].is_empty() {
-                        record.write(LOG_BODY, |out| {
-                            out.put_message(LOG_BODY, |out| body.encode(out))
+                        record.write(log_record::BODY, |out| {
+                            out.put_message(log_record::BODY, |out| body.encode(out))
                         });
                     }
                     redaction.summarise(notes, "body.", record.attributes_mut());

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use deepspan_core::data::Value;
 use deepspan_core::data::attributes::{self, Attributes, split_key_value};
+use deepspan_core::data::fields::{array_value, resource};
 use deepspan_core::data::wire::{self, Put, Wire};
 
 use super::cluster::{Cluster, Key, Values};
@@ -59,7 +60,7 @@ impl<'a> Enrichment<'a> {
     }
 
     fn attribute(&self, key: &str) -> Option<Value<'a>> {
-        Attributes::new(self.resource, 1).get(key)
+        Attributes::new(self.resource, resource::ATTRIBUTES).get(key)
     }
 
     fn stated(&self, key: &str) -> Option<&'a str> {
@@ -181,7 +182,7 @@ impl<'a> Enrichment<'a> {
     /// Writes the fields of the `Resource` with its new attributes.
     pub fn write(&self, out: &mut Vec<u8>) {
         for field in wire::fields(self.resource) {
-            let is_replaced = matches!((field.number, field.value), (1, Wire::Bytes(pair))
+            let is_replaced = matches!((field.number, field.value), (resource::ATTRIBUTES, Wire::Bytes(pair))
                 if self.added.iter().any(|(key, _)| key.as_bytes() == split_key_value(pair).0));
             if !is_replaced {
                 out.extend_from_slice(field.raw);
@@ -190,10 +191,12 @@ impl<'a> Enrichment<'a> {
         for (key, value) in &self.added {
             if ARRAYS.contains(key) {
                 let mut array = Vec::new();
-                array.put_message(1, |element| Value::from(value.as_str()).encode(element));
-                attributes::put(out, 1, key, Value::Array(&array));
+                array.put_message(array_value::VALUES, |element| {
+                    Value::from(value.as_str()).encode(element)
+                });
+                attributes::put(out, resource::ATTRIBUTES, key, Value::Array(&array));
             } else {
-                attributes::put(out, 1, key, value.as_str());
+                attributes::put(out, resource::ATTRIBUTES, key, value.as_str());
             }
         }
     }

@@ -16,6 +16,7 @@ use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use deepspan_core::config::Section;
 use deepspan_core::data::attributes::Attributes;
+use deepspan_core::data::fields::{request, resource, resource_group, scope, scope_group};
 use deepspan_core::data::io::IoGroup;
 use deepspan_core::data::wire::{self, Put, Wire};
 use deepspan_core::data::{Batch, Data, Logs, Metrics, Refusal, Resource, Scope, Signal, Spans};
@@ -112,11 +113,14 @@ impl K8sAttributes {
     /// The new `Resource` of a `ResourceSpans` or its like, if it gains anything.
     fn enrich(&self, entry: &[u8], peer: Option<IpAddr>, is_io: bool) -> Option<Vec<u8>> {
         // Copies of a message merge.
-        let resource = wire::repeated(entry, 1).fold(Cow::default(), |merged: Cow<[u8]>, copy| {
-            if merged.is_empty() { copy.into() } else { [&merged, copy].concat().into() }
-        });
+        let resource = wire::repeated(entry, resource_group::RESOURCE).fold(
+            Cow::default(),
+            |merged: Cow<[u8]>, copy| {
+                if merged.is_empty() { copy.into() } else { [&merged, copy].concat().into() }
+            },
+        );
         let has = |(key, value): (&str, &str)| {
-            Attributes::new(&resource, 1).get(key) == Some(value.into())
+            Attributes::new(&resource, resource::ATTRIBUTES).get(key) == Some(value.into())
         };
         // A server's span comes with its client's, but is not of the client's pod.
         let is_ours = is_io && has(("service.name", "deepspan")) || has(Resource::MAKER);
@@ -136,14 +140,21 @@ impl K8sAttributes {
         for field in wire::fields(request) {
             let start = read;
             read += field.raw.len();
-            let (1, Wire::Bytes(entry)) = (field.number, field.value) else { continue };
-            let scope_name =
-                wire::bytes_field(wire::bytes_field(wire::bytes_field(entry, 2), 1), 1);
+            let (request::RESOURCES, Wire::Bytes(entry)) = (field.number, field.value) else {
+                continue;
+            };
+            let scope_name = wire::bytes_field(
+                wire::bytes_field(
+                    wire::bytes_field(entry, resource_group::SCOPES),
+                    scope_group::SCOPE,
+                ),
+                scope::NAME,
+            );
             let is_io = scope_name == Scope::HARDWARE.as_bytes();
             let Some(resource) = self.enrich(entry, peer, is_io) else { continue };
             out.reserve(request.len() - copied + resource.len());
             out.extend_from_slice(&request[copied..start]);
-            out.put_message(1, |out| write_entry(entry, &resource, out));
+            out.put_message(request::RESOURCES, |out| write_entry(entry, &resource, out));
             copied = read;
         }
         (copied > 0).then(|| {
@@ -191,8 +202,10 @@ impl K8sAttributes {
 
 /// Copies the fields of `entry`, with `resource` in place of its own.
 fn write_entry(entry: &[u8], resource: &[u8], out: &mut Vec<u8>) {
-    out.put_bytes_field(1, resource);
-    wire::fields(entry).filter(|it| it.number != 1).for_each(|it| out.extend_from_slice(it.raw));
+    out.put_bytes_field(resource_group::RESOURCE, resource);
+    wire::fields(entry)
+        .filter(|it| it.number != resource_group::RESOURCE)
+        .for_each(|it| out.extend_from_slice(it.raw));
 }
 
 #[async_trait]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use deepspan_core::data::attributes::{self, put_on_span, split_key_value};
+use deepspan_core::data::fields::{link, scope, scope_spans, span};
 use deepspan_core::data::io::IoGroup;
 use deepspan_core::data::wire::{self, Put, Wire};
 use deepspan_core::data::{
@@ -72,7 +73,7 @@ impl<'a> Output<'a> {
             let (_, scope) =
                 latest.get_or_insert_with(|| (scope, self.label(scope, &trace.verdict)));
             let pending = self.pending(origin, &trace.ack, true);
-            let id = || SpanId::from_slice(wire::bytes_field(span, 2));
+            let id = || SpanId::from_slice(wire::bytes_field(span, span::SPAN_ID));
             let Verdict { partial, threshold, .. } = trace.verdict;
             if partial || threshold != Threshold::default() || !trace.neighbours.is_empty() {
                 pending.spans.push_with(scope, |out| {
@@ -154,29 +155,39 @@ fn copy_without(message: &[u8], number: u32, keys: &[&str], out: &mut Vec<u8>) {
 
 fn labelled_scope(scope: &Scope, verdict: &Verdict) -> Arc<Scope> {
     let mut header = Vec::new();
-    header.put_message(1, |out| {
+    header.put_message(scope_spans::SCOPE, |out| {
         let keys = [POLICY, COMPOSITE_POLICY, CACHED_DECISION];
-        wire::repeated(scope.header(), 1).for_each(|fields| copy_without(fields, 3, &keys, out));
-        attributes::put(out, 3, POLICY, verdict.label.policy.as_str());
+        wire::repeated(scope.header(), scope_spans::SCOPE)
+            .for_each(|fields| copy_without(fields, scope::ATTRIBUTES, &keys, out));
+        attributes::put(out, scope::ATTRIBUTES, POLICY, verdict.label.policy.as_str());
         if let Some(sub_policy) = &verdict.label.sub_policy {
-            attributes::put(out, 3, COMPOSITE_POLICY, sub_policy.as_str());
+            attributes::put(out, scope::ATTRIBUTES, COMPOSITE_POLICY, sub_policy.as_str());
         }
         if verdict.cached {
-            attributes::put(out, 3, CACHED_DECISION, true);
+            attributes::put(out, scope::ATTRIBUTES, CACHED_DECISION, true);
         }
     });
-    let others = wire::fields(scope.header()).filter(|field| field.number != 1);
+    let others = wire::fields(scope.header()).filter(|field| field.number != scope_spans::SCOPE);
     others.for_each(|field| header.extend_from_slice(field.raw));
     Scope::from_header(scope.resource().clone(), header)
 }
 
 fn rewrite_span(span: &[u8], verdict: &Verdict, out: &mut Vec<u8>) {
     let sampled = verdict.threshold != Threshold::default();
-    for field in wire::fields(span).filter(|field| !(sampled && field.number == 3)) {
-        copy_without(field.raw, 9, if verdict.partial { &[PARTIAL] } else { &[] }, out);
+    for field in wire::fields(span).filter(|field| !(sampled && field.number == span::TRACE_STATE))
+    {
+        copy_without(
+            field.raw,
+            span::ATTRIBUTES,
+            if verdict.partial { &[PARTIAL] } else { &[] },
+            out,
+        );
     }
     if sampled {
-        out.put_bytes_field(3, &verdict.threshold.write(wire::bytes_field(span, 3)));
+        out.put_bytes_field(
+            span::TRACE_STATE,
+            &verdict.threshold.write(wire::bytes_field(span, span::TRACE_STATE)),
+        );
     }
     if verdict.partial {
         put_on_span(out, PARTIAL, true);
@@ -186,10 +197,10 @@ fn rewrite_span(span: &[u8], verdict: &Verdict, out: &mut Vec<u8>) {
 /// Appends the links from the span `id` to the neighbours that were found through it.
 fn write_links(id: Option<SpanId>, trace: &KeptTrace, out: &mut Vec<u8>) {
     for (_, other) in trace.neighbours.iter().filter(|(from, _)| Some(*from) == id) {
-        out.put_message(13, |link| {
-            link.put_bytes_field(1, &other.trace_id.0);
-            link.put_bytes_field(2, &other.span_id.0);
-            attributes::put(link, 4, LATERAL, true);
+        out.put_message(span::LINKS, |link| {
+            link.put_bytes_field(link::TRACE_ID, &other.trace_id.0);
+            link.put_bytes_field(link::SPAN_ID, &other.span_id.0);
+            attributes::put(link, link::ATTRIBUTES, LATERAL, true);
         });
     }
 }
@@ -203,11 +214,11 @@ pub fn eviction_markers(traces: impl Iterator<Item = TraceId>, now: Now) -> Opti
             Scope::named(Resource::with_attributes(names), "deepspan/sampling")
         });
         builder.push_with(scope, |span| {
-            span.put_bytes_field(1, &id.0);
-            span.put_bytes_field(2, &SpanId::from(fastrand::u64(1..)).0);
-            span.put_bytes_field(5, b"spans evicted");
-            span.put_fixed64_field(7, now.wall_ns);
-            span.put_fixed64_field(8, now.wall_ns);
+            span.put_bytes_field(span::TRACE_ID, &id.0);
+            span.put_bytes_field(span::SPAN_ID, &SpanId::from(fastrand::u64(1..)).0);
+            span.put_bytes_field(span::NAME, b"spans evicted");
+            span.put_fixed64_field(span::START_TIME_UNIX_NANO, now.wall_ns);
+            span.put_fixed64_field(span::END_TIME_UNIX_NANO, now.wall_ns);
             put_on_span(span, PARTIAL, true);
         });
     }

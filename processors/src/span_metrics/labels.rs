@@ -1,6 +1,7 @@
 //! The attributes of a series. Their encoding is also the key by which the series is found.
 
 use anyhow::Result;
+use deepspan_core::data::fields::{number_point, scope, scope_spans};
 use deepspan_core::data::schema::{SPAN_KINDS, STATUS_CODES};
 use deepspan_core::data::{Attributes, SpanRef, StatusCode, Value, attributes, wire};
 use deepspan_ottl::pattern;
@@ -9,7 +10,7 @@ use regex::bytes::Regex;
 use super::settings::{Dimension, Settings};
 
 /// The field number under which keys hold their attributes: that of a number data point.
-pub const FIELD: u32 = 7;
+pub const FIELD: u32 = number_point::ATTRIBUTES;
 
 /// The dimensions that come from the span itself.
 pub struct BuiltIn {
@@ -65,7 +66,10 @@ impl BuiltIn {
         let instance_id = self.instance_id.as_deref().unwrap_or_default();
         put(!instance_id.is_empty(), "collector.instance.id", instance_id.as_bytes());
         if self.scopes.iter().any(|name| name.as_bytes() == span.scope.name()) {
-            let version = wire::bytes_field(wire::bytes_field(span.scope.header(), 1), 2);
+            let version = wire::bytes_field(
+                wire::bytes_field(span.scope.header(), scope_spans::SCOPE),
+                scope::VERSION,
+            );
             put(true, "span.instrumentation.scope.name", span.scope.name());
             put(!version.is_empty(), "span.instrumentation.scope.version", version);
         }

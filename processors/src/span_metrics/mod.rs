@@ -12,6 +12,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use deepspan_core::config::GoDuration;
+use deepspan_core::data::fields::{
+    event, key_value, metric, metric_data, metrics_request, resource, resource_metrics,
+    resource_spans, scope, scope_metrics, sum,
+};
 use deepspan_core::data::wire::{self, Put};
 use deepspan_core::data::{
     Attributes, Batch, Data, Metrics, Refusal, Resource, Signal, SpanRef, attributes,
@@ -156,8 +160,8 @@ impl SpanMetrics {
         pairs.sort_by_key(|(name, _)| *name);
         let mut key = Vec::new();
         for (name, value) in pairs {
-            key.put_bytes_field(1, name);
-            key.put_message(2, |out| value.encode(out));
+            key.put_bytes_field(key_value::KEY, name);
+            key.put_message(key_value::VALUE, |out| value.encode(out));
         }
         key
     }
@@ -190,8 +194,13 @@ impl SpanMetrics {
         }
         let state = resources.entry(resource_key).or_insert_with_key(|key| {
             let mut encoded = Vec::new();
-            let pairs = wire::repeated(wire::bytes_field(resource.header(), 1), 1);
-            pairs.filter(|_| self.keeps_resource).for_each(|pair| encoded.put_bytes_field(1, pair));
+            let pairs = wire::repeated(
+                wire::bytes_field(resource.header(), resource_spans::RESOURCE),
+                resource::ATTRIBUTES,
+            );
+            pairs
+                .filter(|_| self.keeps_resource)
+                .for_each(|pair| encoded.put_bytes_field(resource::ATTRIBUTES, pair));
             memory.resize(memory.bytes() + key.len() + encoded.len() + size_of::<ResourceState>());
             let series = self.instruments.iter().map(|_| HashMap::default()).collect();
             ResourceState { resource: encoded, last_seen_ns: 0, series }
@@ -228,7 +237,11 @@ impl SpanMetrics {
                     continue;
                 }
                 for event in span.events() {
-                    record(&[span.attributes(), Attributes::new(event, 3), resource.attributes()]);
+                    record(&[
+                        span.attributes(),
+                        Attributes::new(event, event::ATTRIBUTES),
+                        resource.attributes(),
+                    ]);
                 }
             }
         }
@@ -267,22 +280,24 @@ impl SpanMetrics {
                     // A new counter starts with a zero, so that Prometheus sees its first rise.
                     let as_zero =
                         temporality == Temporality::Cumulative && !series.is_reported && !is_last;
-                    out.put_message(1, |out| {
+                    out.put_message(metric_data::DATA_POINTS, |out| {
                         series.write(&instrument.shape, key, now.wall_ns, as_zero, out)
                     });
                 }
-                out.put_varint_field(2, temporality as u64);
+                out.put_varint_field(metric_data::AGGREGATION_TEMPORALITY, temporality as u64);
                 if matches!(instrument.shape, Shape::Count) {
-                    out.put_varint_field(3, 1);
+                    out.put_varint_field(sum::IS_MONOTONIC, 1);
                 }
             };
-        out.put_bytes_field(1, &state.resource);
-        out.put_message(2, |out| {
-            out.put_message(1, |out| out.put_bytes_field(1, b"spanmetricsconnector"));
+        out.put_bytes_field(resource_metrics::RESOURCE, &state.resource);
+        out.put_message(resource_metrics::SCOPE_METRICS, |out| {
+            out.put_message(scope_metrics::SCOPE, |out| {
+                out.put_bytes_field(scope::NAME, b"spanmetricsconnector")
+            });
             for (instrument, all) in self.instruments.iter().zip(&state.series) {
-                out.put_message(2, |out| {
-                    out.put_bytes_field(1, instrument.name.as_bytes());
-                    out.put_bytes_field(3, instrument.unit.as_bytes());
+                out.put_message(scope_metrics::METRICS, |out| {
+                    out.put_bytes_field(metric::NAME, instrument.name.as_bytes());
+                    out.put_bytes_field(metric::UNIT, instrument.unit.as_bytes());
                     out.put_message(instrument.shape.data_field(), |out| {
                         write_data(instrument, all, out)
                     });
@@ -329,7 +344,9 @@ impl SpanMetrics {
         let mut request = Vec::new();
         let mut state = self.state.lock();
         for resource in state.resources.values() {
-            request.put_message(1, |out| self.write_resource(resource, now, is_last, out));
+            request.put_message(metrics_request::RESOURCE_METRICS, |out| {
+                self.write_resource(resource, now, is_last, out)
+            });
         }
         self.reset(&mut state, now);
         drop(state);

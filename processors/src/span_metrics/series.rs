@@ -1,6 +1,9 @@
 //! The running totals of one series, and writing them as a data point.
 
 use deepspan_core::data::SpanContext;
+use deepspan_core::data::fields::{
+    buckets, exemplar, exponential_point, histogram_point, metric, number_point, point,
+};
 use deepspan_core::data::wire::{self, Put};
 
 use super::labels;
@@ -20,9 +23,9 @@ impl Shape {
     /// The field of `Metric` that holds this kind of data.
     pub fn data_field(&self) -> u32 {
         match self {
-            Self::Count => 7,
-            Self::Explicit(_) => 9,
-            Self::Exponential(_) => 10,
+            Self::Count => metric::SUM,
+            Self::Explicit(_) => metric::HISTOGRAM,
+            Self::Exponential(_) => metric::EXPONENTIAL_HISTOGRAM,
         }
     }
 
@@ -105,39 +108,39 @@ impl Series {
 
     /// Appends the fields of a data point. With `as_zero`, a count is reported as 0.
     pub fn write(&self, shape: &Shape, key: &[u8], now_ns: u64, as_zero: bool, out: &mut Vec<u8>) {
-        out.put_fixed64_field(2, self.start_ns);
-        out.put_fixed64_field(3, now_ns);
+        out.put_fixed64_field(point::START_TIME_UNIX_NANO, self.start_ns);
+        out.put_fixed64_field(point::TIME_UNIX_NANO, now_ns);
         if !matches!(shape, Shape::Count) {
-            out.put_fixed64_field(4, self.count);
-            out.put_fixed64_field(5, self.sum.to_bits());
+            out.put_fixed64_field(point::COUNT, self.count);
+            out.put_fixed64_field(point::SUM, self.sum.to_bits());
         }
         let (attribute_field, exemplar_field) = match shape {
             Shape::Count => {
-                out.put_fixed64_field(6, if as_zero { 0 } else { self.count });
-                (7, 5)
+                out.put_fixed64_field(number_point::AS_INT, if as_zero { 0 } else { self.count });
+                (number_point::ATTRIBUTES, number_point::EXEMPLARS)
             }
             Shape::Explicit(bounds) => {
-                out.put_message(6, |out| {
+                out.put_message(histogram_point::BUCKET_COUNTS, |out| {
                     out.extend(self.buckets.iter().flat_map(|count| count.to_le_bytes()))
                 });
-                out.put_message(7, |out| {
+                out.put_message(histogram_point::EXPLICIT_BOUNDS, |out| {
                     out.extend(bounds.iter().flat_map(|bound| bound.to_le_bytes()))
                 });
-                (9, 8)
+                (histogram_point::ATTRIBUTES, histogram_point::EXEMPLARS)
             }
             Shape::Exponential(_) => {
                 self.write_exponential(out);
-                (1, 11)
+                (exponential_point::ATTRIBUTES, exponential_point::EXEMPLARS)
             }
         };
         wire::repeated(key, labels::FIELD)
             .for_each(|pair| out.put_bytes_field(attribute_field, pair));
         for (span, duration) in &self.exemplars {
             out.put_message(exemplar_field, |out| {
-                out.put_fixed64_field(2, now_ns);
-                out.put_fixed64_field(3, duration.to_bits());
-                out.put_bytes_field(4, &span.span_id.0);
-                out.put_bytes_field(5, &span.trace_id.0);
+                out.put_fixed64_field(exemplar::TIME_UNIX_NANO, now_ns);
+                out.put_fixed64_field(exemplar::AS_DOUBLE, duration.to_bits());
+                out.put_bytes_field(exemplar::SPAN_ID, &span.span_id.0);
+                out.put_bytes_field(exemplar::TRACE_ID, &span.trace_id.0);
             });
         }
     }
@@ -145,18 +148,21 @@ impl Series {
     fn write_exponential(&self, out: &mut Vec<u8>) {
         let zigzag = |number: i64| ((number << 1) ^ (number >> 63)) as u64;
         if !self.buckets.is_empty() {
-            out.put_varint_field(6, zigzag(i64::from(FINEST_SCALE) - i64::from(self.shift)));
-            out.put_message(8, |out| {
-                out.put_varint_field(1, zigzag(self.offset));
-                out.put_message(2, |out| {
+            out.put_varint_field(
+                exponential_point::SCALE,
+                zigzag(i64::from(FINEST_SCALE) - i64::from(self.shift)),
+            );
+            out.put_message(exponential_point::POSITIVE, |out| {
+                out.put_varint_field(buckets::OFFSET, zigzag(self.offset));
+                out.put_message(buckets::BUCKET_COUNTS, |out| {
                     self.buckets.iter().for_each(|count| out.put_varint(*count))
                 });
             });
         }
-        out.put_fixed64_field(7, self.zero_count);
+        out.put_fixed64_field(exponential_point::ZERO_COUNT, self.zero_count);
         if let Some((min, max)) = self.range {
-            out.put_fixed64_field(12, min.to_bits());
-            out.put_fixed64_field(13, max.to_bits());
+            out.put_fixed64_field(exponential_point::MIN, min.to_bits());
+            out.put_fixed64_field(exponential_point::MAX, max.to_bits());
         }
     }
 }

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use deepspan_bpf::fabric::{Counter, Direction, Series};
 use deepspan_core::data::attributes::put;
+use deepspan_core::data::fields::{
+    log_record, metric, number_point, request, resource, resource_group, scope, scope_group, sum,
+};
 use deepspan_core::data::wire::Put;
 use deepspan_core::data::{Logs, Metrics, Value};
 use deepspan_core::host;
@@ -18,27 +21,33 @@ pub(super) fn metrics(links: &[(&str, &Link)]) -> Option<Metrics> {
     let mut points: BTreeMap<Counter, Vec<u8>> = BTreeMap::new();
     for (interface, link) in links {
         for (series, total) in &link.totals {
-            points.entry(series.counter).or_default().put_message(1, |point| {
-                point.put_fixed64_field(2, total.start_wall_ns);
-                point.put_fixed64_field(3, link.read_at.map_or(0, |now| now.wall_ns));
+            points.entry(series.counter).or_default().put_message(sum::DATA_POINTS, |point| {
+                point.put_fixed64_field(number_point::START_TIME_UNIX_NANO, total.start_wall_ns);
+                point.put_fixed64_field(
+                    number_point::TIME_UNIX_NANO,
+                    link.read_at.map_or(0, |now| now.wall_ns),
+                );
                 if series.counter == Counter::PauseMicroseconds {
-                    point.put_fixed64_field(4, (total.value as f64 / 1e6).to_bits());
+                    point.put_fixed64_field(
+                        number_point::AS_DOUBLE,
+                        (total.value as f64 / 1e6).to_bits(),
+                    );
                 } else {
-                    point.put_fixed64_field(6, total.value.min(i64::MAX as u64));
+                    point.put_fixed64_field(number_point::AS_INT, total.value.min(i64::MAX as u64));
                 }
-                put_labels(point, 7, interface, *series);
+                put_labels(point, number_point::ATTRIBUTES, interface, *series);
             });
         }
     }
     let request = request(&points, |(counter, points), metric| {
         let (description, unit) = describe(*counter);
-        metric.put_bytes_field(1, counter.name().as_bytes());
-        metric.put_bytes_field(2, description.as_bytes());
-        metric.put_bytes_field(3, unit.as_bytes());
-        metric.put_message(7, |sum| {
+        metric.put_bytes_field(metric::NAME, counter.name().as_bytes());
+        metric.put_bytes_field(metric::DESCRIPTION, description.as_bytes());
+        metric.put_bytes_field(metric::UNIT, unit.as_bytes());
+        metric.put_message(metric::SUM, |sum| {
             sum.extend_from_slice(points);
-            sum.put_varint_field(2, CUMULATIVE);
-            sum.put_varint_field(3, true.into());
+            sum.put_varint_field(sum::AGGREGATION_TEMPORALITY, CUMULATIVE);
+            sum.put_varint_field(sum::IS_MONOTONIC, true.into());
         });
     });
     Metrics::parse(request.into()).ok().filter(|metrics| !metrics.is_empty())
@@ -48,19 +57,25 @@ pub(super) fn logs(events: &[Event]) -> Option<Logs> {
     let request = request(events, |event, record| {
         let (number, text) =
             if event.name == LOSSLESS_DISCARD { (17, "ERROR") } else { (13, "WARN") };
-        record.put_fixed64_field(1, event.wall_ns);
-        record.put_varint_field(2, number);
-        record.put_bytes_field(3, text.as_bytes());
-        record.put_message(5, |body| Value::from(event.message.as_str()).encode(body));
-        put_labels(record, 6, &event.interface, event.series);
+        record.put_fixed64_field(log_record::TIME_UNIX_NANO, event.wall_ns);
+        record.put_varint_field(log_record::SEVERITY_NUMBER, number);
+        record.put_bytes_field(log_record::SEVERITY_TEXT, text.as_bytes());
+        record
+            .put_message(log_record::BODY, |body| Value::from(event.message.as_str()).encode(body));
+        put_labels(record, log_record::ATTRIBUTES, &event.interface, event.series);
         match event.series.counter {
             Counter::PauseMicroseconds => {
-                put(record, 6, "fabric.pause.duration_ns", event.growth.saturating_mul(1000));
+                put(
+                    record,
+                    log_record::ATTRIBUTES,
+                    "fabric.pause.duration_ns",
+                    event.growth.saturating_mul(1000),
+                );
             }
-            counter => put(record, 6, counter.name(), event.growth),
+            counter => put(record, log_record::ATTRIBUTES, counter.name(), event.growth),
         }
-        record.put_fixed64_field(11, event.wall_ns);
-        record.put_bytes_field(12, event.name.as_bytes());
+        record.put_fixed64_field(log_record::OBSERVED_TIME_UNIX_NANO, event.wall_ns);
+        record.put_bytes_field(log_record::EVENT_NAME, event.name.as_bytes());
     });
     Logs::parse(request.into()).ok().filter(|logs| !logs.is_empty())
 }
@@ -68,15 +83,19 @@ pub(super) fn logs(events: &[Event]) -> Option<Logs> {
 /// Metrics and logs nest under the same field numbers.
 fn request<T>(items: impl IntoIterator<Item = T>, write: impl Fn(T, &mut Vec<u8>)) -> Vec<u8> {
     let mut request = Vec::new();
-    request.put_message(1, |out| {
-        out.put_message(1, |resource| {
-            put(resource, 1, "service.name", "deepspan");
-            put(resource, 1, "host.name", host::name());
-            put(resource, 1, "service.instance.id", host::name());
+    request.put_message(request::RESOURCES, |out| {
+        out.put_message(resource_group::RESOURCE, |resource| {
+            put(resource, resource::ATTRIBUTES, "service.name", "deepspan");
+            put(resource, resource::ATTRIBUTES, "host.name", host::name());
+            put(resource, resource::ATTRIBUTES, "service.instance.id", host::name());
         });
-        out.put_message(2, |out| {
-            out.put_message(1, |scope| scope.put_bytes_field(1, SCOPE.as_bytes()));
-            items.into_iter().for_each(|item| out.put_message(2, |out| write(item, out)));
+        out.put_message(resource_group::SCOPES, |out| {
+            out.put_message(scope_group::SCOPE, |scope| {
+                scope.put_bytes_field(scope::NAME, SCOPE.as_bytes())
+            });
+            items
+                .into_iter()
+                .for_each(|item| out.put_message(scope_group::RECORDS, |out| write(item, out)));
         });
     });
     request

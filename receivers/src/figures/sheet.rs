@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 
 use deepspan_core::config::Section;
+use deepspan_core::data::fields::{
+    metric, metric_data, metrics_request, number_point, resource, resource_metrics, scope,
+    scope_metrics, sum,
+};
 use deepspan_core::data::wire::Put;
 use deepspan_core::data::{Metrics, Value, attributes};
 use deepspan_core::engine::Now;
@@ -13,25 +17,6 @@ use super::{Definition, Kind, Number};
 /// The Collector's, since it becomes the label `otel_scope_name` in people's queries.
 const SCOPE_PREFIX: &str = "github.com/open-telemetry/opentelemetry-collector-contrib/receiver";
 
-/// The numbers of the protobuf fields that are written here.
-mod field {
-    /// A request's resources, a group's resource or scope, a resource's attributes, a name, or points.
-    pub const FIRST: u32 = 1;
-    /// A resource's scopes, or a scope's metrics.
-    pub const CHILDREN: u32 = 2;
-    pub const SCHEMA_URL: u32 = 3;
-    pub const DESCRIPTION: u32 = 2;
-    pub const UNIT: u32 = 3;
-    pub const GAUGE: u32 = 5;
-    pub const SUM: u32 = 7;
-    pub const TEMPORALITY: u32 = 2;
-    pub const IS_MONOTONIC: u32 = 3;
-    pub const START_TIME: u32 = 2;
-    pub const TIME: u32 = 3;
-    pub const AS_DOUBLE: u32 = 4;
-    pub const AS_INT: u32 = 6;
-    pub const POINT_ATTRIBUTES: u32 = 7;
-}
 const CUMULATIVE: u64 = 2;
 
 /// How points are joined that differ only in attributes that are left out.
@@ -134,31 +119,34 @@ impl Instrument {
 
     fn write(&mut self, [start_ns, now_ns]: [u64; 2], out: &mut Vec<u8>) {
         let Definition { name, unit, kind, number, description, .. } = self.definition;
-        out.put_bytes_field(field::FIRST, name.as_bytes());
-        out.put_bytes_field(field::DESCRIPTION, description.as_bytes());
-        out.put_bytes_field(field::UNIT, unit.as_bytes());
-        out.put_message(if *kind == Kind::Gauge { field::GAUGE } else { field::SUM }, |out| {
+        out.put_bytes_field(metric::NAME, name.as_bytes());
+        out.put_bytes_field(metric::DESCRIPTION, description.as_bytes());
+        out.put_bytes_field(metric::UNIT, unit.as_bytes());
+        out.put_message(if *kind == Kind::Gauge { metric::GAUGE } else { metric::SUM }, |out| {
             for (attributes, (value, count)) in std::mem::take(&mut self.points) {
                 let value = if matches!(self.aggregation, Aggregation::Avg) {
                     value / count
                 } else {
                     value
                 };
-                out.put_message(field::FIRST, |out| {
-                    out.put_fixed64_field(field::START_TIME, start_ns);
-                    out.put_fixed64_field(field::TIME, now_ns);
+                out.put_message(metric_data::DATA_POINTS, |out| {
+                    out.put_fixed64_field(number_point::START_TIME_UNIX_NANO, start_ns);
+                    out.put_fixed64_field(number_point::TIME_UNIX_NANO, now_ns);
                     match number {
-                        Number::Int => {
-                            out.put_fixed64_field(field::AS_INT, (value as i64).cast_unsigned())
+                        Number::Int => out.put_fixed64_field(
+                            number_point::AS_INT,
+                            (value as i64).cast_unsigned(),
+                        ),
+                        Number::Double => {
+                            out.put_fixed64_field(number_point::AS_DOUBLE, value.to_bits())
                         }
-                        Number::Double => out.put_fixed64_field(field::AS_DOUBLE, value.to_bits()),
                     }
                     out.extend(attributes);
                 });
             }
             if *kind != Kind::Gauge {
-                out.put_varint_field(field::TEMPORALITY, CUMULATIVE);
-                out.put_varint_field(field::IS_MONOTONIC, (*kind == Kind::Counter).into());
+                out.put_varint_field(sum::AGGREGATION_TEMPORALITY, CUMULATIVE);
+                out.put_varint_field(sum::IS_MONOTONIC, (*kind == Kind::Counter).into());
             }
         });
     }
@@ -232,7 +220,7 @@ impl Sheet {
             let number = name.ends_with('#').then(|| value.parse().ok()).flatten();
             attributes::put(
                 &mut key,
-                field::POINT_ATTRIBUTES,
+                number_point::ATTRIBUTES,
                 bare(name),
                 number.map_or((*value).into(), Value::Int),
             );
@@ -262,17 +250,19 @@ impl Sheet {
         let resource = resource
             .iter()
             .filter(|(key, value)| self.resource_keys.contains(key) && *value != "".into());
-        self.request.put_message(field::FIRST, |out| {
-            out.put_message(field::FIRST, |out| {
-                resource.for_each(|(key, value)| attributes::put(out, field::FIRST, key, *value))
+        self.request.put_message(metrics_request::RESOURCE_METRICS, |out| {
+            out.put_message(resource_metrics::RESOURCE, |out| {
+                resource.for_each(|(key, value)| {
+                    attributes::put(out, resource::ATTRIBUTES, key, *value)
+                })
             });
-            out.put_bytes_field(field::SCHEMA_URL, self.schema_url.as_bytes());
-            out.put_message(field::CHILDREN, |out| {
-                out.put_message(field::FIRST, |out| {
-                    out.put_bytes_field(field::FIRST, self.scope.as_bytes())
+            out.put_bytes_field(resource_metrics::SCHEMA_URL, self.schema_url.as_bytes());
+            out.put_message(resource_metrics::SCOPE_METRICS, |out| {
+                out.put_message(scope_metrics::SCOPE, |out| {
+                    out.put_bytes_field(scope::NAME, self.scope.as_bytes())
                 });
                 filled.for_each(|instrument| {
-                    out.put_message(field::CHILDREN, |out| instrument.write(times, out))
+                    out.put_message(scope_metrics::METRICS, |out| instrument.write(times, out))
                 });
             });
         });

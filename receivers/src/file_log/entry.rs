@@ -1,24 +1,12 @@
 //! A log record while operators work on it, and the names of its parts.
 
+use deepspan_core::data::fields::{array_value, key_value, key_value_list, log_record};
 use deepspan_core::data::wire::Put;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// Deeper values are written as JSON text, which keeps a request within the nesting that OTLP readers take.
 const MAX_DEPTH: usize = 24;
-
-/// The numbers of `LogRecord`'s fields.
-mod field {
-    pub const TIME: u32 = 1;
-    pub const SEVERITY_NUMBER: u32 = 2;
-    pub const SEVERITY_TEXT: u32 = 3;
-    pub const BODY: u32 = 5;
-    pub const ATTRIBUTES: u32 = 6;
-    pub const FLAGS: u32 = 8;
-    pub const TRACE_ID: u32 = 9;
-    pub const SPAN_ID: u32 = 10;
-    pub const OBSERVED_TIME: u32 = 11;
-}
 
 /// Where a record begins.
 #[derive(Clone, Copy, Default)]
@@ -45,16 +33,16 @@ pub struct Entry {
 impl Entry {
     /// Appends the fields of a `LogRecord`.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        out.put_fixed64_field(field::TIME, self.time_ns);
-        out.put_fixed64_field(field::OBSERVED_TIME, self.observed_ns);
-        out.put_varint_field(field::SEVERITY_NUMBER, self.severity.into());
-        out.put_bytes_field(field::SEVERITY_TEXT, self.severity_text.as_bytes());
-        out.put_message(field::BODY, |out| put_value(&self.body, 0, out));
-        put_pairs(&self.attributes, field::ATTRIBUTES, 0, out);
-        self.trace_id.iter().for_each(|id| out.put_bytes_field(field::TRACE_ID, id));
-        self.span_id.iter().for_each(|id| out.put_bytes_field(field::SPAN_ID, id));
+        out.put_fixed64_field(log_record::TIME_UNIX_NANO, self.time_ns);
+        out.put_fixed64_field(log_record::OBSERVED_TIME_UNIX_NANO, self.observed_ns);
+        out.put_varint_field(log_record::SEVERITY_NUMBER, self.severity.into());
+        out.put_bytes_field(log_record::SEVERITY_TEXT, self.severity_text.as_bytes());
+        out.put_message(log_record::BODY, |out| put_value(&self.body, 0, out));
+        put_pairs(&self.attributes, log_record::ATTRIBUTES, 0, out);
+        self.trace_id.iter().for_each(|id| out.put_bytes_field(log_record::TRACE_ID, id));
+        self.span_id.iter().for_each(|id| out.put_bytes_field(log_record::SPAN_ID, id));
         if self.flags != 0 {
-            out.put_fixed32_field(field::FLAGS, self.flags.into());
+            out.put_fixed32_field(log_record::FLAGS, self.flags.into());
         }
     }
 }
@@ -63,8 +51,8 @@ impl Entry {
 pub fn put_pairs(map: &Value, number: u32, depth: usize, out: &mut Vec<u8>) {
     for (key, value) in map.as_object().into_iter().flatten() {
         out.put_message(number, |out| {
-            out.put_bytes_field(1, key.as_bytes());
-            out.put_message(2, |out| put_value(value, depth + 1, out));
+            out.put_bytes_field(key_value::KEY, key.as_bytes());
+            out.put_message(key_value::VALUE, |out| put_value(value, depth + 1, out));
         });
     }
 }
@@ -82,13 +70,13 @@ fn put_value(value: &Value, depth: usize, out: &mut Vec<u8>) {
         Value::String(text) => Otlp::Str(text.as_bytes()).encode(out),
         _ if depth >= MAX_DEPTH => Otlp::Str(value.to_string().as_bytes()).encode(out),
         Value::Array(items) => {
-            items
-                .iter()
-                .for_each(|item| nested.put_message(1, |out| put_value(item, depth + 1, out)));
+            items.iter().for_each(|item| {
+                nested.put_message(array_value::VALUES, |out| put_value(item, depth + 1, out))
+            });
             Otlp::Array(&nested).encode(out);
         }
         Value::Object(_) => {
-            put_pairs(value, 1, depth, &mut nested);
+            put_pairs(value, key_value_list::VALUES, depth, &mut nested);
             Otlp::Map(&nested).encode(out);
         }
     }

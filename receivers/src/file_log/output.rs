@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use deepspan_core::data::fields::{logs_request, resource, resource_logs, scope, scope_logs};
 use deepspan_core::data::wire::Put;
 use deepspan_core::data::{Batch, Logs, RefusalKind, Signal};
 use deepspan_core::engine::{Context, Intake};
@@ -49,17 +50,21 @@ impl Pending {
         });
         let records = &mut self.groups[position].1;
         self.bytes -= records.len();
-        records.put_message(2, |out| entry.encode(out));
+        records.put_message(scope_logs::LOG_RECORDS, |out| entry.encode(out));
         self.bytes += records.len();
     }
 
     fn request(&self) -> Vec<u8> {
         let mut request = Vec::with_capacity(self.bytes + 1024);
         for (resource, records) in &self.groups {
-            request.put_message(1, |out| {
-                out.put_message(1, |out| put_pairs(resource, 1, 0, out));
-                out.put_message(2, |out| {
-                    out.put_message(1, |out| out.put_bytes_field(1, SCOPE.as_bytes()));
+            request.put_message(logs_request::RESOURCE_LOGS, |out| {
+                out.put_message(resource_logs::RESOURCE, |out| {
+                    put_pairs(resource, resource::ATTRIBUTES, 0, out)
+                });
+                out.put_message(resource_logs::SCOPE_LOGS, |out| {
+                    out.put_message(scope_logs::SCOPE, |out| {
+                        out.put_bytes_field(scope::NAME, SCOPE.as_bytes())
+                    });
                     out.extend_from_slice(records);
                 });
             });

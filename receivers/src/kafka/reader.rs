@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use deepspan_core::data::fields::{request, resource, resource_group};
 use deepspan_core::data::wire::{self, Put};
 use deepspan_core::data::{
     Ack, AckReceiver, Batch, Metadata, Payload, RefusalKind, Sender, Signal, Until, attributes,
@@ -298,18 +299,24 @@ fn with_header_attributes(
     headers: &Metadata,
 ) -> Result<Payload> {
     let mut request = Vec::with_capacity(payload.bytes().len() + 256);
-    for resource_items in wire::repeated(payload.bytes(), 1) {
-        request.put_message(1, |out| {
-            out.put_message(1, |resource| {
-                resource.extend_from_slice(wire::bytes_field(resource_items, 1));
+    for resource_items in wire::repeated(payload.bytes(), request::RESOURCES) {
+        request.put_message(request::RESOURCES, |out| {
+            out.put_message(resource_group::RESOURCE, |resource| {
+                resource
+                    .extend_from_slice(wire::bytes_field(resource_items, resource_group::RESOURCE));
                 for (name, value) in
                     names.iter().filter_map(|name| Some((name, headers.get(name).next()?)))
                 {
-                    attributes::put(resource, 1, &format!("kafka.header.{name}"), value);
+                    attributes::put(
+                        resource,
+                        resource::ATTRIBUTES,
+                        &format!("kafka.header.{name}"),
+                        value,
+                    );
                 }
             });
             wire::fields(resource_items)
-                .filter(|field| field.number != 1)
+                .filter(|field| field.number != resource_group::RESOURCE)
                 .for_each(|field| out.extend_from_slice(field.raw));
         });
     }

@@ -9,6 +9,7 @@ use std::hash::Hash;
 
 use deepspan_bpf::fabric::Watch;
 use deepspan_core::data::attributes::put_on_span as put;
+use deepspan_core::data::fields::array_value;
 use deepspan_core::data::io::{IoFlags, IoRow, keys};
 use deepspan_core::data::wire::Put;
 use deepspan_core::data::{TraceId, Value};
@@ -267,7 +268,9 @@ fn put_loads<K>(out: &mut Vec<u8>, requests: &str, bytes: &str, loads: &[(K, Loa
 /// An empty array is left out.
 fn put_array<'a>(out: &mut Vec<u8>, key: &str, values: impl Iterator<Item = impl Into<Value<'a>>>) {
     let mut array = Vec::new();
-    values.for_each(|value| array.put_message(1, |element| value.into().encode(element)));
+    values.for_each(|value| {
+        array.put_message(array_value::VALUES, |element| value.into().encode(element))
+    });
     if !array.is_empty() {
         put(out, key, Value::Array(&array));
     }

@@ -103,7 +103,7 @@ impl Directory {
     /// Stores all of the reports or none.
     fn put(&self, tenant: u64, message: Bytes) -> Result<Bytes, String> {
         // Counted first, as an empty entry takes far more memory decoded than encoded.
-        if wire::repeated(&message, 1).nth(MAX_PUT_REPORTS).is_some() {
+        if wire::repeated(&message, messages::ENTRIES).nth(MAX_PUT_REPORTS).is_some() {
             return Err(format!("one call may put at most {MAX_PUT_REPORTS} reports"));
         }
         let entries = messages::Entries::decode(message).map_err(|error| error.to_string())?;

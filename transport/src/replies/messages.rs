@@ -4,6 +4,9 @@
 use bytes::Bytes;
 use prost::Message;
 
+/// The number of [`Entries::entries`], for counting them before they are decoded.
+pub const ENTRIES: u32 = 1;
+
 /// The request of `Put`, and the response of `Get`.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Entries {

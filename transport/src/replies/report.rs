@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use deepspan_core::data::fields::span;
 use deepspan_core::data::io::{
     Device, Fabric, IoFlags, IoRow, IoSource, NvmeNamespace, Operation, Origin, Process, Task,
 };
@@ -13,8 +14,6 @@ use deepspan_core::data::{Interval, SpanEntry, wire};
 use prost::Message;
 
 use super::{MAX_REPORT_BYTES, messages};
-
-const SPAN_ATTRIBUTES: u32 = 9;
 
 /// Why [`decode`] refused a report.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -161,7 +160,7 @@ fn narrow<T: TryFrom<u32>>(number: u32) -> Result<T, ReportError> {
 fn decode_stall(stall: messages::Stall, end_ns: u64) -> Result<Stall, ReportError> {
     // They are copied into a span, whose ids and times they must not replace.
     SpanEntry::parse(&stall.attributes).map_err(malformed)?;
-    if wire::fields(&stall.attributes).any(|field| field.number != SPAN_ATTRIBUTES) {
+    if wire::fields(&stall.attributes).any(|field| field.number != span::ATTRIBUTES) {
         return Err(malformed("a request has span fields other than attributes"));
     }
     let task = stall.submitter.map(|it| Task {

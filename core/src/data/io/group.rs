@@ -7,6 +7,7 @@ use foldhash::quality::FixedState;
 
 use super::{IoRow, keys};
 use crate::data::attributes::{put_on_span, split_key_value};
+use crate::data::fields::span;
 use crate::data::wire::{self, Wire};
 use crate::data::{Resource, SpanContext, SpanId, SpanRef, TraceId};
 use crate::host;
@@ -31,7 +32,7 @@ impl IoTotals {
             (keys::IO_MAX_NS, self.max_ns),
         ];
         for field in wire::fields(parent.bytes) {
-            let is_total = matches!((field.number, field.value), (9, Wire::Bytes(pair))
+            let is_total = matches!((field.number, field.value), (span::ATTRIBUTES, Wire::Bytes(pair))
                 if totals.iter().any(|(key, _)| key.as_bytes() == split_key_value(pair).0));
             if !is_total {
                 out.extend_from_slice(field.raw);

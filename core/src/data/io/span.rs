@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Exemplars, IoFlags, IoGroup, IoRow, Operation, keys, nvme_status};
 use crate::data::attributes::put_on_span as put;
+use crate::data::fields::{span, status};
 use crate::data::wire::Put;
 use crate::data::{Scope, SpansBuilder};
 
@@ -32,12 +33,12 @@ impl IoSpanWriter {
 }
 
 fn write_span(group: &IoGroup, row: &IoRow, out: &mut Vec<u8>) {
-    out.put_bytes_field(1, &group.trace_id.0);
-    out.put_bytes_field(2, &group.span_id(row).0);
+    out.put_bytes_field(span::TRACE_ID, &group.trace_id.0);
+    out.put_bytes_field(span::SPAN_ID, &group.span_id(row).0);
     if let Some(parent) = group.parent {
-        out.put_bytes_field(4, &parent.0);
+        out.put_bytes_field(span::PARENT_SPAN_ID, &parent.0);
     }
-    out.put_message(5, |name| {
+    out.put_message(span::NAME, |name| {
         if row.flags.contains(IoFlags::THROTTLE) {
             return name.extend_from_slice(b"dirty page throttle");
         }
@@ -45,9 +46,9 @@ fn write_span(group: &IoGroup, row: &IoRow, out: &mut Vec<u8>) {
         name.extend_from_slice(layer.as_bytes());
         name.extend_from_slice(row.operation.name().as_bytes());
     });
-    out.put_varint_field(6, KIND_CLIENT);
-    out.put_fixed64_field(7, row.submit_ns);
-    out.put_fixed64_field(8, row.complete_ns());
+    out.put_varint_field(span::KIND, KIND_CLIENT);
+    out.put_fixed64_field(span::START_TIME_UNIX_NANO, row.submit_ns);
+    out.put_fixed64_field(span::END_TIME_UNIX_NANO, row.complete_ns());
     write_request(row, out);
     write_owner(row, out);
     write_nvme(row, out);
@@ -152,8 +153,8 @@ fn write_failure(row: &IoRow, out: &mut Vec<u8>) {
             format!("{} (NVMe status {status:#x})", nvme_status::name(status).unwrap_or("Error"))
         }
     };
-    out.put_message(15, |status| {
-        status.put_bytes_field(2, message.as_bytes());
-        status.put_varint_field(3, STATUS_ERROR);
+    out.put_message(span::STATUS, |status| {
+        status.put_bytes_field(status::MESSAGE, message.as_bytes());
+        status.put_varint_field(status::CODE, STATUS_ERROR);
     });
 }

@@ -54,6 +54,9 @@ pub trait RecordLog: Send {
 const REQUEST: u32 = 1;
 const METADATA: u32 = 2;
 const AUTH: u32 = 3;
+// The fields of each pair in `METADATA` and `AUTH`.
+const KEY: u32 = 1;
+const VALUE: u32 = 2;
 
 /// What comes before the request's bytes in a record. Together they are one protobuf message.
 pub fn record_prefix(payload: &Payload, sender: &Sender) -> Vec<u8> {
@@ -61,8 +64,8 @@ pub fn record_prefix(payload: &Payload, sender: &Sender) -> Vec<u8> {
     for (number, pairs) in [(METADATA, &sender.metadata), (AUTH, &sender.auth)] {
         for (key, value) in pairs.iter() {
             prefix.put_message(number, |pair| {
-                pair.put_bytes_field(1, key.as_bytes());
-                pair.put_bytes_field(2, value.as_bytes());
+                pair.put_bytes_field(KEY, key.as_bytes());
+                pair.put_bytes_field(VALUE, value.as_bytes());
             });
         }
     }
@@ -74,7 +77,7 @@ pub fn record_prefix(payload: &Payload, sender: &Sender) -> Vec<u8> {
 pub fn parse_record(signal: Signal, record: Bytes) -> Result<(Payload, Arc<Sender>), WireError> {
     let pairs = |number: u32| -> Metadata {
         let text = |pair, number| String::from_utf8_lossy(wire::bytes_field(pair, number));
-        wire::repeated(&record, number).map(|pair| (text(pair, 1), text(pair, 2))).collect()
+        wire::repeated(&record, number).map(|pair| (text(pair, KEY), text(pair, VALUE))).collect()
     };
     let sender = Sender { metadata: pairs(METADATA), auth: pairs(AUTH), ..Sender::default() };
     let payload = Payload::parse(signal, record.slice_ref(wire::bytes_field(&record, REQUEST)))?;

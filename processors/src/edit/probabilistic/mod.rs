@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use deepspan_core::config::Section;
 use deepspan_core::data::Signal;
+use deepspan_core::data::fields::{log_record, span};
 use deepspan_core::engine::{Context, Processor, ProcessorConfig, ProcessorFactory};
 use deepspan_core::telemetry::Counter;
 use deepspan_ottl::view::{Level, Message, Verdict};
@@ -126,7 +127,7 @@ fn trace_id<'a>(record: &Message<'a>, number: u32) -> Text<'a> {
 
 impl Sampling {
     fn span(&self, span: &mut Message<'_>) -> Decision {
-        let (text, id) = (span.text(3), trace_id(span, 1));
+        let (text, id) = (span.text(span::TRACE_STATE), trace_id(span, span::TRACE_ID));
         let state = TraceState::parse(&text);
         let priority =
             span.attribute(b"sampling.priority").filter(|value| !matches!(value, Value::Bool(_)));
@@ -142,7 +143,7 @@ impl Sampling {
         });
         if let (true, Some(marks), Some(mut state)) = (decision.keeps, decision.marks, state) {
             state.marks = marks;
-            span.set_text(3, state.to_text().as_bytes());
+            span.set_text(span::TRACE_STATE, state.to_text().as_bytes());
         }
         decision
     }
@@ -159,7 +160,7 @@ impl Sampling {
         let marks = mark(THRESHOLD_KEY, consistent::parse_threshold)
             .zip(mark(RANDOMNESS_KEY, consistent::parse_randomness))
             .map(|(threshold, randomness)| Marks { threshold, randomness });
-        let id = trace_id(record, 9);
+        let id = trace_id(record, log_record::TRACE_ID);
         let (hashed, policy) = match named(from_attribute) {
             _ if *attribute_source == AttributeSource::TraceId && !id.is_empty() => {
                 (id.clone(), Policy::TraceIdHash)

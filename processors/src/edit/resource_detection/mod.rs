@@ -14,6 +14,7 @@ use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use deepspan_core::config::{GoDuration, Section};
 use deepspan_core::data::Signal;
+use deepspan_core::data::fields::resource_group;
 use deepspan_core::engine::{Context, Processor, ProcessorConfig, ProcessorFactory};
 use deepspan_ottl::view::{Level, Verdict};
 use deepspan_ottl::{self as ottl, Value, pattern};
@@ -217,8 +218,8 @@ impl Edit for Detected {
             self.all.get_or_init(|| self.merge()),
             |(found, schema_url), item, _| {
                 let group = &mut item[Level::ResourceGroup];
-                if !schema_url.is_empty() && group.text(3).is_empty() {
-                    group.set_text(3, schema_url.as_bytes());
+                if !schema_url.is_empty() && group.text(resource_group::SCHEMA_URL).is_empty() {
+                    group.set_text(resource_group::SCHEMA_URL, schema_url.as_bytes());
                 }
                 let attributes = item[Level::Resource].attributes_mut();
                 for (key, value) in found {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use deepspan_core::data::attributes::put_on_span;
+use deepspan_core::data::fields::span;
 use deepspan_core::data::io::{IoGroup, IoRow, keys};
 use deepspan_core::data::wait::{Call, Reply, Server, Stall};
 use deepspan_core::data::wire::Put;
@@ -91,14 +92,14 @@ fn write_span(
     links: &[SpanContext],
     out: &mut Vec<u8>,
 ) {
-    out.put_bytes_field(1, &own.trace_id.0);
-    out.put_bytes_field(2, &own.span_id.0);
+    out.put_bytes_field(span::TRACE_ID, &own.trace_id.0);
+    out.put_bytes_field(span::SPAN_ID, &own.span_id.0);
     if !parent.is_empty() {
-        out.put_bytes_field(4, &parent.0);
+        out.put_bytes_field(span::PARENT_SPAN_ID, &parent.0);
     }
-    out.put_bytes_field(5, reply.server.name.as_bytes());
-    out.put_varint_field(6, KIND_SERVER);
-    out.put_fixed64_field(7, reply.during.start_ns);
-    out.put_fixed64_field(8, reply.during.end_ns);
+    out.put_bytes_field(span::NAME, reply.server.name.as_bytes());
+    out.put_varint_field(span::KIND, KIND_SERVER);
+    out.put_fixed64_field(span::START_TIME_UNIX_NANO, reply.during.start_ns);
+    out.put_fixed64_field(span::END_TIME_UNIX_NANO, reply.during.end_ns);
     links.iter().for_each(|link| link.put_as_link(out));
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use deepspan_core::data::fields::{link, span};
 use deepspan_core::data::io::IoGroup;
 use deepspan_core::data::{Ack, Scope, SpansBuilder, TraceId, Traces, wire};
 
@@ -77,10 +78,11 @@ impl KeptTrace {
     pub fn candidates(&self) -> impl Iterator<Item = TraceId> {
         let of_groups = self.groups.iter().flat_map(|(_, group)| &group.candidates);
         let orphans = self.spans().filter(|(_, scope, span)| {
-            scope.is_made_by_deepspan() && wire::bytes_field(span, 4).is_empty()
+            scope.is_made_by_deepspan() && wire::bytes_field(span, span::PARENT_SPAN_ID).is_empty()
         });
-        let links = orphans.flat_map(|(_, _, span)| wire::repeated(span, 13));
-        let of_spans = links.filter_map(|link| TraceId::from_slice(wire::bytes_field(link, 1)));
+        let links = orphans.flat_map(|(_, _, span)| wire::repeated(span, span::LINKS));
+        let of_spans =
+            links.filter_map(|link| TraceId::from_slice(wire::bytes_field(link, link::TRACE_ID)));
         of_groups.map(|candidate| candidate.trace_id).chain(of_spans)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use deepspan_core::data::fields::event;
 use deepspan_core::data::{Attributes, StatusCode, Value, wire};
 use foldhash::HashSet;
 use regex::bytes::Regex;
@@ -33,7 +34,7 @@ impl Check {
             (Self::Exception, _) if item.status() == StatusCode::Error => true,
             (_, Item::Row(_)) => false,
             (Self::Exception, Item::Span(span)) => {
-                span.events().any(|event| wire::bytes_field(event, 2) == b"exception")
+                span.events().any(|event| wire::bytes_field(event, event::NAME) == b"exception")
             }
             (Self::TraceState { key, values }, Item::Span(span)) => {
                 trace_state_value(span.trace_state(), key.as_bytes())

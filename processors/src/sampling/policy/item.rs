@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, Hash};
 
+use deepspan_core::data::fields::span;
 use deepspan_core::data::io::{Fabric, IoFlags, IoRow, Operation, keys, nvme_status};
 use deepspan_core::data::{Attributes, SpanRef, StatusCode, Value};
 use foldhash::quality::FixedState;
@@ -99,7 +100,9 @@ impl<'a> Item<'a> {
         match (self, key.of_row) {
             (Self::Span(span), _) => span.attributes().get(&key.name),
             (Self::Row(row), Some(read)) => read(row),
-            (Self::Row(row), None) => Attributes::new(row.span_fields(), 9).get(&key.name),
+            (Self::Row(row), None) => {
+                Attributes::new(row.span_fields(), span::ATTRIBUTES).get(&key.name)
+            }
         }
     }
 }
