@@ -3,6 +3,7 @@
 //! The probe itself is in `c/`. [`Probe`] loads it and reads its [`records`].
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
+#![warn(missing_docs)]
 
 mod btf;
 pub mod context;

@@ -42,18 +42,25 @@ plain! {
     }
 }
 
+/// One record from the probe's rings.
 #[derive(Debug, Clone, Copy)]
 pub enum Event<'a> {
+    /// A request has completed, or was found hung.
     Io(&'a IoRecord),
+    /// Says which thread a number in later records stands for.
     Thread(&'a ThreadRecord),
+    /// Says which disk a number in later records stands for.
     Disk(&'a DiskRecord),
+    /// A step in a thread's wait for a journal.
     Sync(&'a SyncRecord),
 }
 
 /// Over all programs. The first two advance only while `kernel.bpf_stats_enabled` is set.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ProgramStats {
+    /// The time that they have run for, on all CPUs together.
     pub run_time_ns: u64,
+    /// How many times they have run.
     pub runs: u64,
     /// Runs that the kernel skipped, on any disk, because the program had interrupted itself.
     pub recursion_misses: u64,
@@ -78,6 +85,7 @@ pub struct Probe {
 }
 
 impl Probe {
+    /// Loads and attaches the probe, without following waits.
     pub fn load(options: &ProbeOptions) -> Result<Self, LoadError> {
         Self::load_following(options, Duration::ZERO)
     }
@@ -243,6 +251,7 @@ impl Probe {
         while self.links.pop().is_some() {}
     }
 
+    /// Translates [`IoRecord::operation`], whose numbers differ between kernels.
     pub fn operations(&self) -> &Operations {
         &self.operations
     }
@@ -252,6 +261,7 @@ impl Probe {
         self.sidecar
     }
 
+    /// A handle on the table of where processes publish their active spans.
     pub fn contexts(&self) -> ContextMap {
         self.contexts.clone()
     }
@@ -348,11 +358,13 @@ impl Probe {
             .change(|control| control.thread_epoch = control.thread_epoch.wrapping_add(1).max(1));
     }
 
+    /// What the probe has lost of I/O since it was loaded, over all CPUs.
     pub fn losses(&self) -> Losses {
         let [ring_full, completion_missed, owner, histogram] = self.lost([0, 1, 2, 3]);
         Losses { ring_full, completion_missed, owner, histogram }
     }
 
+    /// What the probe has shed of waits since it was loaded, over all CPUs.
     pub fn wait_losses(&self) -> WaitLosses {
         WaitLosses(self.lost([4, 5, 6, 7, 8]))
     }
@@ -381,6 +393,7 @@ impl Probe {
         }
     }
 
+    /// Asks the kernel what the probe's programs have cost so far.
     pub fn stats(&self) -> ProgramStats {
         let mut stats = ProgramStats::default();
         for program in self.object.progs().filter(|program| program.autoload()) {

@@ -60,9 +60,11 @@ macro_rules! plain {
 pub(crate) use plain;
 
 bitflags::bitflags! {
+    /// Which parts of a record are known, and what is special about its request.
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]
     #[repr(transparent)]
     pub struct RecordFlags: u16 {
+        /// The record ends with the span that its thread published.
         const CONTEXT = 1 << 0;
         /// The owner is outside our PID namespace.
         const HIDDEN = 1 << 1;
@@ -70,7 +72,9 @@ bitflags::bitflags! {
         const IN_SYNC = 1 << 2;
         /// The NVMe fields are known.
         const NVME = 1 << 3;
+        /// The request served several owners.
         const SHARED = 1 << 4;
+        /// Its completion was polled for.
         const POLLED = 1 << 5;
         /// Under a threshold: picked regardless of its latency.
         const SAMPLED = 1 << 6;
@@ -82,8 +86,11 @@ bitflags::bitflags! {
 }
 
 plain! {
+    /// A span's ids, as a thread published them.
     pub struct RawContext: 24 {
+        /// In the byte order of OTLP.
         pub trace_id: [u8; 16],
+        /// All zero if the thread was outside any span.
         pub span_id: [u8; 8],
     }
 
@@ -96,22 +103,33 @@ plain! {
         status: u8,
         /// The number in a [`ThreadRecord`], or zero.
         pub thread: u32,
+        /// When it entered the block layer.
         pub submit_ns: u64,
         /// Zero if it was not seen to reach the driver.
         pub issue_ns: u64,
+        /// When it completed, or when it was found to be unfinished.
         pub complete_ns: u64,
+        /// Where it starts on the whole disk, in units of 512 bytes.
         pub sector: u64,
+        /// In bytes.
         pub size: u32,
         /// The device number that it was first submitted to.
         pub volume: u32,
         /// The number in a [`DiskRecord`].
         pub disk: u16,
+        /// Its hardware queue, counted from zero.
         pub queue: u16,
+        /// The requests in flight on that queue at issue, itself included.
         pub depth: u16,
+        /// Which fields are known, and what is special about it.
         pub flags: RecordFlags,
+        /// The id that the driver gave the command. Valid with [`RecordFlags::NVME`].
         pub nvme_command_id: u16,
+        /// Zero for success. Valid with [`RecordFlags::NVME`].
         pub nvme_status: u16,
+        /// Valid with [`RecordFlags::NVME`].
         pub nvme_opcode: u8,
+        /// Earlier attempts: the NVMe driver's retries, and failovers from other paths.
         pub retries: u8,
         /// Of a passthrough command, whose `sector` is its first logical block.
         pub nvme_zone_action: u16,
@@ -121,16 +139,26 @@ plain! {
     /// Precedes the first I/O of a thread, and any I/O after these facts have changed.
     pub struct ThreadRecord: 320 {
         kind: u8,
+        /// Not zero for one of the kernel's own threads.
         pub is_kernel_thread: u8,
         unused: u16,
+        /// The number by which other records name this thread.
         pub thread: u32,
+        /// Its process, in our PID namespace.
         pub pid: u32,
+        /// In our PID namespace.
         pub tid: u32,
+        /// What the process sees from `getpid`.
         pub inner_pid: u32,
+        /// What the thread sees from `gettid`.
         pub inner_tid: u32,
+        /// The inode number of its innermost PID namespace.
         pub pid_namespace: u64,
+        /// When its process started, since boot, which tells apart the holders of a reused pid.
         pub start_boot_ns: u64,
+        /// The base of its thread-local storage. Zero if unknown.
         pub thread_pointer: u64,
+        /// The kernel's name for the thread. Read it with [`text`].
         pub comm: [u8; 16],
         /// The name of its nearest cgroup that holds a container id.
         pub cgroup: [u8; 256],
@@ -139,11 +167,14 @@ plain! {
     /// Precedes the first I/O of a disk. A later disk may take over its number.
     pub struct DiskRecord: 48 {
         kind: u8,
+        /// Not zero if it has a request queue, unlike a volume that passes its I/O on.
         pub takes_requests: u8,
+        /// The number by which other records name this disk.
         pub disk: u16,
         unused: u32,
         /// Unique since boot.
         pub sequence: u64,
+        /// The kernel's name for it, such as `nvme0n1`. Read it with [`text`].
         pub name: [u8; 32],
     }
 
@@ -151,6 +182,7 @@ plain! {
     pub struct FileRecord: 264 {
         kind: u8,
         is_whole: u8,
+        /// The number that [`IoRecord::file`] gives for this file.
         pub file: u16,
         unused: u32,
         names: [u8; 256],
@@ -166,37 +198,50 @@ plain! {
         /// Who waits, which differs for an io_uring worker.
         pub sleeper: u32,
         unused: u32,
+        /// When the step happened, in monotonic time.
         pub time_ns: u64,
         subject: u64,
         context: RawContext,
     }
 
+    /// Says which disk, queue and operation one CPU's [`Totals`] are of.
     pub struct TotalsKey: 12 {
         /// The low bits of [`DiskRecord::sequence`].
         pub sequence: u32,
+        /// The hardware queue, counted from zero.
         pub queue: u16,
+        /// The kernel's number for it. See [`Operations`].
         pub operation: u16,
         cpu: u32,
     }
 
     /// Bucket 0 counts up to 2^-20 s, and bucket `n` up to 2^(n/4 - 20) s. The last has no limit.
     pub struct Histogram: 880 {
+        /// All the counted times added up.
         pub sum_ns: u64,
+        /// The requests in each bucket alone.
         pub buckets: [u64; 109],
     }
 
     /// All requests so far of one operation on one hardware queue.
     pub struct Totals: 1784 {
+        /// Their sizes added up.
         pub bytes: u64,
+        /// How many of them failed.
         pub errors: u64,
+        /// Their queue depths at issue added up, for working out a mean.
         pub depth_sum: u64,
+        /// Submission to issue.
         pub queue_time: Histogram,
+        /// Issue to completion.
         pub device_time: Histogram,
     }
 
     /// Events that the probe has lost so far.
     pub struct Losses: 32 {
+        /// Records for which a ring had no room.
         pub ring_full: u64,
+        /// Requests whose completion was not seen.
         pub completion_missed: u64,
         /// Requests that were reported without their owner, and lost steps of journal waits.
         pub owner: u64,
@@ -205,24 +250,31 @@ plain! {
     }
 }
 
+/// What a [`SyncRecord`] says that its thread is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SyncStep {
     /// The thread waits until `Exit`.
     Enter {
+        /// The device number of the filesystem whose journal it waits for.
         volume: u32,
     },
+    /// The wait that `Enter` began is over.
     Exit,
     /// It may wait: later steps say for how long.
     Force {
+        /// The device number of the filesystem whose log is forced.
         volume: u32,
     },
     /// It has waited until now.
     Alive,
     /// It waits until the `Wake` of this log buffer.
     Sleep {
+        /// Names an XFS log buffer, for matching with a `Wake`.
         buffer: u64,
     },
+    /// A log buffer has been written, which ends each `Sleep` on it.
     Wake {
+        /// The same value as in those steps.
         buffer: u64,
     },
 }
@@ -252,11 +304,13 @@ impl IoRecord {
         Some(self.nvme_zone_action).filter(|file| *file != 0 && self.operation <= 1)
     }
 
+    /// The span that was active at submission. None if the thread publishes none; empty outside a span.
     #[inline]
     pub fn context(&self) -> Option<SpanContext> {
         self.context.known(self.flags)
     }
 
+    /// Why the kernel made the request. A value that is not known reads as `Direct`.
     #[inline]
     pub fn origin(&self) -> Origin {
         use Origin::*;
@@ -277,6 +331,7 @@ impl IoRecord {
 }
 
 impl Totals {
+    /// Adds in `other`, such as the totals of another CPU.
     pub fn add(&mut self, other: &Self) {
         self.bytes += other.bytes;
         self.errors += other.errors;
@@ -291,10 +346,12 @@ impl Totals {
 }
 
 impl SyncRecord {
+    /// The thread's active span. None if it publishes none; empty outside a span.
     pub fn context(&self) -> Option<SpanContext> {
         self.context.known(self.flags)
     }
 
+    /// Which step this is, with the volume or buffer that it concerns.
     pub fn step(&self) -> SyncStep {
         let (volume, buffer) = (self.subject as u32, self.subject);
         match self.step {
@@ -313,6 +370,7 @@ impl SyncRecord {
 pub struct Operations(pub(crate) [Operation; 256]);
 
 impl Operations {
+    /// The operation that the kernel calls `number`, or `Other` if it is not known.
     #[inline]
     pub fn get(&self, number: u8) -> Operation {
         self.0[usize::from(number)]
