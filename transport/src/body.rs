@@ -1,13 +1,15 @@
 //! Reading a message from the network within limits of size and memory.
 
-use std::pin::pin;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use deepspan_core::data::Refusal;
 use deepspan_core::engine::{MemoryBudget, Reservation};
 use http::StatusCode;
 use http_body::Body;
-use http_body_util::BodyExt;
+use hyper::body::Incoming;
 
 use crate::Compression;
 
@@ -72,6 +74,38 @@ pub struct Received {
     pub reservation: Reservation,
 }
 
+/// A body on its way in.
+pub(crate) trait Arriving {
+    /// The length that its sender has stated, or zero.
+    fn announced(&self) -> usize;
+
+    /// Adds its next part to `out`, and says whether there may be more.
+    fn poll_append(
+        &mut self,
+        cx: &mut Context<'_>,
+        out: &mut Vec<u8>,
+    ) -> Poll<Result<bool, BodyError>>;
+}
+
+impl Arriving for Incoming {
+    fn announced(&self) -> usize {
+        usize::try_from(self.size_hint().lower()).unwrap_or(usize::MAX)
+    }
+
+    /// Copies, so as not to pin the connection's buffer.
+    fn poll_append(
+        &mut self,
+        cx: &mut Context<'_>,
+        out: &mut Vec<u8>,
+    ) -> Poll<Result<bool, BodyError>> {
+        let frame = ready!(Pin::new(&mut *self).poll_frame(cx)).transpose()?;
+        if let Some(data) = frame.as_ref().and_then(|frame| frame.data_ref()) {
+            out.extend_from_slice(data);
+        }
+        Poll::Ready(Ok(frame.is_some() && !self.is_end_stream()))
+    }
+}
+
 /// How much one message may take, before and after decompression.
 #[derive(Debug, Clone)]
 pub(crate) struct Allowance {
@@ -103,36 +137,30 @@ impl Allowance {
 
     /// Reads all of `body`. Bytes are counted as they arrive, so that a client cannot use up the
     /// budget by announcing them. A large body is counted whole once a part has come, or many would
-    /// each get half way. Bytes are copied once, so as not to pin the connection's buffer.
-    pub async fn read<B>(&self, body: B, compression: Compression) -> Result<Received, BodyError>
-    where
-        B: Body<Data = Bytes, Error: Into<BodyError>>,
-    {
-        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    /// each get half way.
+    pub async fn read(
+        &self,
+        mut body: impl Arriving,
+        compression: Compression,
+    ) -> Result<Received, BodyError> {
+        let announced = body.announced();
         self.admit(announced)?;
         let mut reservation = self.budget.reserve(0);
         // A large request is cut up on its way out, which for a moment takes its size again.
         let mut copy = self.budget.reserve(0);
         let mut buffer = Vec::with_capacity(announced.min(UNCOUNTED_ROOM));
-        let mut body = pin!(body);
-        while !body.is_end_stream()
-            && let Some(frame) = body.frame().await
-        {
-            if let Some(data) = frame.map_err(Into::into)?.data_ref() {
-                let arrived = buffer.len() + data.len();
-                let length =
-                    if arrived > UNCOUNTED_ROOM { announced.max(arrived) } else { arrived };
-                if let Some(more @ 1..) = length.checked_sub(reservation.bytes()) {
-                    self.grow(&mut reservation, more)?;
-                    if arrived > UNCOUNTED_ROOM && copy.bytes() == 0 {
-                        // Capped, so that a request which fits by itself gets in when it is alone.
-                        copy.try_grow(
-                            announced.min(self.budget.room().saturating_sub(announced) / 2),
-                        )?;
-                    }
-                    buffer.reserve(length - buffer.len());
+        let mut has_more = true;
+        while has_more {
+            has_more = poll_fn(|cx| body.poll_append(cx, &mut buffer)).await?;
+            let arrived = buffer.len();
+            let length = if arrived > UNCOUNTED_ROOM { announced.max(arrived) } else { arrived };
+            if let Some(more @ 1..) = length.checked_sub(reservation.bytes()) {
+                self.grow(&mut reservation, more)?;
+                if arrived > UNCOUNTED_ROOM && copy.bytes() == 0 {
+                    // Capped, so that a request which fits by itself gets in when it is alone.
+                    copy.try_grow(announced.min(self.budget.room().saturating_sub(announced) / 2))?;
                 }
-                buffer.extend_from_slice(data);
+                buffer.reserve_exact(length - arrived);
             }
         }
         buffer.shrink_to_fit();

@@ -1,12 +1,12 @@
 //! One client's connection, from the handshake until it is idle, old or too slow.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use deepspan_core::data::{Peer, Sender};
@@ -14,13 +14,12 @@ use deepspan_core::engine::Reservation;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::authority::AuthorityRepair;
-use super::{CONNECTION_BYTES, RequestBody, Shared};
+use super::watched::Watched;
+use super::{CONNECTION_BYTES, RequestBody, Shared, plain_posts};
 use crate::net::Stream;
 
 /// The most that is read at once, and so the most that a connection's buffer grows to.
@@ -85,12 +84,14 @@ impl ConnectionRules {
 pub(crate) struct Connection {
     /// For requests that have no tenant.
     pub sender: Arc<Sender>,
-    server: Arc<Shared>,
+    pub(super) server: Arc<Shared>,
     connection_limit: usize,
     started_requests: AtomicUsize,
     open_requests: AtomicUsize,
     /// The client has said nothing yet, or has sent part of an HTTP/1 request's headers.
-    owes_headers: AtomicBool,
+    pub(super) owes_headers: AtomicBool,
+    /// It takes no further request.
+    pub(super) is_closing: AtomicBool,
     _memory: Reservation,
     _tracked: TaskTrackerToken,
 }
@@ -99,7 +100,7 @@ pub(crate) struct Connection {
 pub(super) struct OpenRequest(Arc<Connection>);
 
 impl OpenRequest {
-    fn new(connection: &Arc<Connection>) -> Self {
+    pub fn new(connection: &Arc<Connection>) -> Self {
         connection.started_requests.fetch_add(1, Relaxed);
         connection.open_requests.fetch_add(1, Relaxed);
         Self(connection.clone())
@@ -121,6 +122,7 @@ impl Connection {
             started_requests: AtomicUsize::new(0),
             open_requests: AtomicUsize::new(0),
             owes_headers: AtomicBool::new(true),
+            is_closing: AtomicBool::new(false),
             _memory: server.budget.reserve(CONNECTION_BYTES),
             _tracked: server.connections.token(),
             server,
@@ -131,34 +133,53 @@ impl Connection {
         let Some(Some(stream)) = stop.run_until_cancelled(self.secure(stream)).await else {
             return;
         };
+        let mut serving = pin!(async {
+            let ConnectionRules { http2_only, close_after_request, .. } = self.server.rules;
+            let rest = match http2_only || close_after_request {
+                true => Some((stream, Vec::new())),
+                false => plain_posts::serve(&self, stream).await,
+            };
+            if let Some((stream, already_read)) = rest {
+                Box::pin(self.serve_with_hyper(stream, already_read)).await;
+            }
+        });
+        let grace = tokio::select! {
+            biased;
+            () = &mut serving => return,
+            () = stop.cancelled() => CLOSING_GRACE,
+            grace = self.watch() => grace,
+        };
+        // `serving` needs no wake-up to see this, as it is polled next.
+        self.is_closing.store(true, Relaxed);
+        tokio::select! {
+            () = serving => {}
+            () = sleep(grace) => {}
+            () = async { stop.cancelled().await; sleep(CLOSING_GRACE).await } => {}
+        }
+    }
+
+    async fn serve_with_hyper(self: &Arc<Self>, stream: Stream, already_read: Vec<u8>) {
         let service = hyper::service::service_fn(|request: http::Request<Incoming>| {
-            let open = Arc::new(OpenRequest::new(&self));
+            let open = Arc::new(OpenRequest::new(self));
             let read_timeout = self.server.rules.read_timeout;
             let request = request.map(|body| RequestBody::new(body, open.clone(), read_timeout));
             async move { Ok::<_, Infallible>(open.0.server.protocol.respond(request, &open.0).await) }
         });
-        let stream = Watched {
-            stream,
-            connection: self.clone(),
-            is_http2: None,
-            repair: AuthorityRepair::new(),
-            held: Vec::new(),
-            repaired: 0,
-        };
+        let stream = Watched::new(stream, self.clone(), already_read);
         let builder = self.server.rules.builder();
         let mut serving = pin!(builder.serve_connection(TokioIo::new(stream), service));
-        let grace = tokio::select! {
-            biased;
-            _ = &mut serving => return,
-            () = stop.cancelled() => CLOSING_GRACE,
-            grace = self.watch() => grace,
-        };
-        serving.as_mut().graceful_shutdown();
-        tokio::select! {
-            _ = serving => {}
-            () = sleep(grace) => {}
-            () = async { stop.cancelled().await; sleep(CLOSING_GRACE).await } => {}
-        }
+        let mut knows_of_closing = false;
+        let _ = poll_fn(|cx| {
+            // First, so that a request which has begun to arrive is still served.
+            let outcome = serving.as_mut().poll(cx);
+            if outcome.is_ready() || knows_of_closing || !self.is_closing.load(Relaxed) {
+                return outcome;
+            }
+            knows_of_closing = true;
+            serving.as_mut().graceful_shutdown();
+            serving.as_mut().poll(cx)
+        })
+        .await;
     }
 
     async fn secure(&self, stream: Stream) -> Option<Stream> {
@@ -207,77 +228,5 @@ impl Connection {
                 return CLOSING_GRACE;
             }
         }
-    }
-}
-
-/// Tells the connection when bytes arrive.
-struct Watched {
-    stream: Stream,
-    connection: Arc<Connection>,
-    is_http2: Option<bool>,
-    repair: AuthorityRepair,
-    /// What has been read but not passed on, of which the first `repaired` bytes are ready.
-    held: Vec<u8>,
-    repaired: usize,
-}
-
-impl AsyncRead for Watched {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let (this, start) = (self.get_mut(), buffer.filled().len());
-        while this.repaired == 0 {
-            ready!(Pin::new(&mut this.stream).poll_read(cx, buffer))?;
-            let arrived = &mut buffer.filled_mut()[start..];
-            // An idle HTTP/2 client sends pings and settings, which promise no request.
-            let is_http2 = *this.is_http2.get_or_insert_with(|| arrived.starts_with(b"PRI * "));
-            this.connection.owes_headers.store(!is_http2, Relaxed);
-            if !is_http2 || arrived.is_empty() {
-                return Poll::Ready(Ok(()));
-            }
-            let done = if this.held.is_empty() { this.repair.apply(arrived) } else { 0 };
-            this.held.extend_from_slice(&arrived[done..]);
-            buffer.set_filled(start + done);
-            if done > 0 {
-                return Poll::Ready(Ok(()));
-            }
-            this.repaired = this.repair.apply(&mut this.held);
-        }
-        let length = this.repaired.min(buffer.remaining());
-        buffer.put_slice(&this.held[..length]);
-        (this.held, this.repaired) = (this.held.split_off(length), this.repaired - length);
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Watched {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        data: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, data)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        data: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, data)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -2,7 +2,9 @@
 
 mod authority;
 mod connection;
+mod plain_posts;
 mod request_body;
+mod watched;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

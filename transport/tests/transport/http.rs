@@ -181,3 +181,85 @@ fn wrong_settings_are_named() {
         assert!(problems.contains(expected), "{yaml}: {problems}");
     }
 }
+
+/// The status line and body of each answer, without the headers, which may differ in order.
+fn answers(text: &str) -> Vec<(String, String)> {
+    let answer = |text: &str| {
+        let (head, body) = text.split_once("\r\n\r\n").unwrap();
+        (head.lines().next().unwrap().to_owned(), body.to_owned())
+    };
+    text.split("HTTP/1.1 ").skip(1).map(answer).collect()
+}
+
+#[tokio::test]
+async fn pipelined_requests_of_any_kind_are_answered_however_they_are_cut() {
+    let rig = Rig::http("").await;
+    let mut random = fastrand::Rng::with_seed(17);
+    for _ in 0..60 {
+        let (mut text, mut expected) = (String::new(), Vec::new());
+        for _ in 0..random.usize(1..6) {
+            let body = random.alphanumeric().to_string().repeat(random.usize(1..9000));
+            let length = body.len();
+            text += &match random.u8(..8) {
+                0 => format!(
+                    "POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n{length:x}\r\n{body}\r\n0\r\n\r\n"
+                ),
+                1 => format!("PUT / HTTP/1.1\r\ncontent-length: {length}\r\n\r\n{body}"),
+                2 => format!(
+                    "POST / HTTP/1.1\r\nx: {}\r\ncontent-length: {length}\r\n\r\n{body}",
+                    "y".repeat(random.usize(4000..4200))
+                ),
+                _ => format!(
+                    "POST / HTTP/1.1\r\nEmpty:\r\nConnection: Keep-Alive\r\nContent-Length: {length}\r\n\r\n{body}"
+                ),
+            };
+            expected.push(("200 OK".to_owned(), body));
+        }
+        text += "POST / HTTP/1.1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+        expected.push(("200 OK".into(), String::new()));
+        let mut stream = rig.raw("").await;
+        stream.set_nodelay(true).unwrap();
+        let most = [7, 100, 5000, 100_000][random.usize(..4)];
+        for part in text.as_bytes().chunks(most) {
+            stream.write_all(part).await.unwrap();
+            tokio::task::yield_now().await;
+        }
+        assert_eq!(answers(&until_closed(stream).await), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_length_in_doubt_is_refused_and_an_unread_body_is_never_taken_for_a_request() {
+    let rig = Rig::http("").await;
+    for length in ["+2", "-2", "2x", "", "2\r\ncontent-length: 3", "2, 3"] {
+        let request = format!("POST / HTTP/1.1\r\ncontent-length: {length}\r\n\r\nokk");
+        let answer = until_closed(rig.raw(&request).await).await;
+        assert!(answer.starts_with("HTTP/1.1 400"), "{length}: {answer}");
+    }
+    let inner = "POST / HTTP/1.1\r\ncontent-length: 5\r\n\r\ninner";
+    let last = "POST / HTTP/1.1\r\nconnection: close\r\ncontent-length: 4\r\n\r\nlast";
+    let outer =
+        format!("POST /?go=/ HTTP/1.1\r\ncontent-length: {}\r\n\r\n{inner}{last}", inner.len());
+    let found = answers(&until_closed(rig.raw(&outer).await).await);
+    assert_eq!(found.iter().map(|it| &it.1[..]).collect::<Vec<_>>(), ["moved\n", "last"]);
+}
+
+#[tokio::test]
+async fn a_client_that_hangs_up_frees_what_its_request_holds() {
+    let rig = Rig::http("").await;
+    let _paused = rig.echo.pause.write().await;
+    let stream = rig.raw("POST / HTTP/1.1\r\ncontent-length: 2\r\n\r\nok").await;
+    until("the request", async || !rig.echo.senders.lock().is_empty()).await;
+    drop(stream);
+    until("the budget to be returned", async || rig.context.budget.used() == 0).await;
+}
+
+#[tokio::test]
+async fn a_client_that_never_reads_its_answer_is_closed_as_idle() {
+    let rig = Rig::http("idle_timeout: 100ms").await;
+    // More than the sockets' buffers take.
+    let body = "x".repeat(16 << 20);
+    let _unread =
+        rig.raw(&format!("POST / HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}", body.len())).await;
+    until("the connection to close", async || rig.context.budget.used() == 0).await;
+}
