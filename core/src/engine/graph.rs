@@ -231,6 +231,8 @@ impl<'a> Builder<'a> {
             let used: Vec<_> =
                 used.map(|part| (part.name.clone(), part.instance.clone())).collect();
             let rivals = used.iter().filter(|(_, exporter)| !exporter.is_incidental()).count();
+            let mut processors = blueprint.pipelines.iter().flat_map(|it| &it.members.processors);
+            let has_chosen_sizes = processors.any(|id| id.type_name() == "batch");
             for (name, exporter) in used {
                 let build = |context: Context| {
                     let settings = settings(&blueprint.exporters, &context.id)?;
@@ -238,7 +240,8 @@ impl<'a> Builder<'a> {
                     Outlet::new(context, signal, exporter, settings.delivery())
                 };
                 self.add(|graph| &mut graph.queues, name, Place::Signal(signal), build)
-                    .inspect(|queue| queue.instance.set_rivals(rivals));
+                    .inspect(|queue| queue.instance.set_rivals(rivals))
+                    .inspect(|queue| queue.instance.allow_gathering(!has_chosen_sizes));
             }
         }
     }

@@ -20,6 +20,7 @@ use crate::testing::{TestSpan, spans};
 struct Destination {
     script: Mutex<VecDeque<ExportError>>,
     down: Mutex<bool>,
+    gathers: bool,
     attempts: Mutex<Vec<Instant>>,
     received: Mutex<Vec<usize>>,
 }
@@ -42,6 +43,10 @@ impl Exporter for Destination {
         }
         self.received.lock().push(payload.items());
         Ok(())
+    }
+
+    fn gains_from_gathering(&self) -> bool {
+        self.gathers
     }
 }
 
@@ -82,7 +87,9 @@ impl Receiver for Arc<Handles> {
 
 impl ExporterConfig for Delivery {
     fn build(&self, context: &Context) -> Result<Arc<dyn Exporter>> {
-        Ok(handles(context).destinations.lock().entry(context.id.to_string()).or_default().clone())
+        let id = context.id.to_string();
+        let new = Destination { gathers: id == "out/gathering", ..Destination::default() };
+        Ok(handles(context).destinations.lock().entry(id).or_insert(new.into()).clone())
     }
 
     fn delivery(&self) -> Delivery {
@@ -127,7 +134,7 @@ fn factories() -> Factories {
         receivers: vec![Factory { name: "source", aliases, signals, read: |_| Box::new(Source) }],
         processors: vec![Factory {
             name: "hold",
-            aliases,
+            aliases: &["batch"],
             signals,
             read: |_| Box::new(Hold::default()),
         }],
@@ -167,8 +174,9 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(25);
 impl Rig {
     fn build(&self, out: &str, pipelines: &str) -> Service {
         let (blueprint, problems) = read(&format!(
-            "{{receivers: {{source: , source/2: }}, processors: {{hold: }}, connectors: {{link: }},
-              exporters: {{out: {{{out}}}, out/2: }}, service: {{pipelines: {{{pipelines}}}}}}}"
+            "{{receivers: {{source: , source/2: }}, processors: {{hold: , batch: }}, connectors: {{link: }},
+              exporters: {{out: {{{out}}}, out/2: , out/gathering: {{{out}}}}},
+              service: {{pipelines: {{{pipelines}}}}}}}"
         ));
         assert!(!problems.has_errors(), "{problems}");
         let mut environment = Environment::new(self.metrics.clone(), BTreeMap::new());
@@ -381,4 +389,60 @@ async fn every_receiver_announces_itself_before_any_starts() {
     let mut service = rig.build("", "traces: {receivers: [source, source/2], exporters: [out]}");
     service.start().await.unwrap();
     assert_eq!(*rig.handles.receiver_calls.lock(), ["announce", "announce", "start", "start"]);
+}
+
+const GATHERED: &str = "traces: {receivers: [source], exporters: [out/gathering]}";
+
+/// Sends requests of one span, `gap_ms` apart, and returns the sizes of those that arrive.
+async fn trickle(rig: &Rig, count: usize, gap_ms: u64) -> Vec<usize> {
+    for _ in 0..count {
+        rig.send(1).await.unwrap();
+        sleep(Duration::from_millis(gap_ms)).await;
+    }
+    sleep(Duration::from_millis(5)).await;
+    std::mem::take(&mut rig.destination("out/gathering").received.lock())
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_requests_in_quick_succession_leave_together_within_5_ms() {
+    let (rig, _service) = Rig::start("", GATHERED).await;
+    assert_eq!(trickle(&rig, 5, 3).await, [1; 5]);
+    let sizes = trickle(&rig, 101, 1).await;
+    assert_eq!((sizes[0], sizes.iter().sum()), (1, 101));
+    assert!((17..=22).contains(&sizes.len()), "{sizes:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_gathered_against_a_config_or_into_a_full_queue() {
+    let batched = format!(
+        "{GATHERED}, traces/2: {{receivers: [source], processors: [batch], exporters: [out]}}"
+    );
+    for (out, pipelines) in [
+        ("sending_queue: {batch: {min_size: 0}}", GATHERED),
+        ("sending_queue: {enabled: false}", GATHERED),
+        ("sending_queue: {queue_size: 2}", GATHERED),
+        ("", &batched),
+    ] {
+        let (rig, _service) = Rig::start(out, pipelines).await;
+        assert_eq!(trickle(&rig, 20, 1).await, [1; 20], "{out} {pipelines}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejected_gathering_is_sent_again_apart_and_a_stop_sends_what_waits() {
+    let (rig, service) = Rig::start("", GATHERED).await;
+    let out = rig.destination("out/gathering");
+    rig.send(1).await.unwrap();
+    sleep(Duration::from_millis(1)).await;
+    out.script.lock().extend(["all three", "the first"].map(ExportError::permanent));
+    for count in [2, 3, 4] {
+        rig.send(count).await.unwrap();
+    }
+    sleep(Duration::from_millis(6)).await;
+    assert_eq!((out.received.lock().clone(), rig.dropped("rejected")), (vec![1, 3, 4], 2.0));
+    for _ in 0..3 {
+        rig.send(10).await.unwrap();
+    }
+    service.stop(STOP_TIMEOUT).await;
+    assert_eq!(out.items(), 38);
 }

@@ -61,6 +61,10 @@ impl Exporter for OtlpGrpc {
         export(&self.0, payload.signal(), payload.bytes().clone()).await
     }
 
+    fn gains_from_gathering(&self) -> bool {
+        true
+    }
+
     fn request_limits(&self) -> SplitLimits {
         SplitLimits::GRPC
     }

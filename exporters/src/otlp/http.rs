@@ -190,6 +190,10 @@ impl Exporter for OtlpHttp {
         self.send(self.request(url, Encoding::Proto, request.clone(), sender)).await
     }
 
+    fn gains_from_gathering(&self) -> bool {
+        true
+    }
+
     async fn export(&self, payload: &Payload, sender: &Sender) -> Result<(), ExportError> {
         let body = match self.encoding {
             Encoding::Proto => payload.bytes().clone(),

@@ -30,6 +30,8 @@ pub(super) struct Parcel {
     pub ack: Ack,
     /// Of its items, those that somebody will send again if this fails, and so are not lost.
     pub recoverable_items: usize,
+    /// It is several requests that were gathered, which can still be sent apart.
+    pub is_gathered: bool,
 }
 
 pub(super) struct Dispatcher {
@@ -49,7 +51,8 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// Sends the parcel and reports its outcome, or gives it back if sending was abandoned.
+    /// Sends the parcel and reports its outcome, or gives it back: if sending was abandoned, or
+    /// if it is gathered and was rejected, perhaps for the sake of one part.
     pub async fn send(&self, mut parcel: Parcel) -> Option<Parcel> {
         self.metrics.in_flight.add(1);
         self.metrics.request_items.record(parcel.payload.items() as u64);
@@ -58,6 +61,7 @@ impl Dispatcher {
         let items = parcel.payload.items();
         match outcome {
             None => return Some(parcel),
+            Some(Err(ExportError::Permanent(_))) if parcel.is_gathered => return Some(parcel),
             Some(Ok(())) => {
                 self.metrics.sent.add(items);
                 parcel.ack.succeed();
@@ -127,7 +131,7 @@ impl Dispatcher {
             };
             if let Some(remaining) = remaining {
                 self.metrics.sent.add(parcel.payload.items().saturating_sub(remaining.items()));
-                parcel.payload = remaining;
+                (parcel.payload, parcel.is_gathered) = (remaining, false);
             }
             let next_pause = |retry: &RetrySettings| {
                 let jitter = 1.0 + retry.randomization_factor * (2.0 * fastrand::f64() - 1.0);

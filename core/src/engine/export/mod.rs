@@ -2,6 +2,7 @@
 
 mod disk;
 mod dispatch;
+mod gather;
 mod keeper;
 mod metrics;
 mod outlet;
@@ -74,6 +75,11 @@ pub trait Exporter: Send + Sync + 'static {
     /// Larger requests are split before they are queued.
     fn request_limits(&self) -> SplitLimits {
         SplitLimits::NONE
+    }
+
+    /// Whether small requests that come close together may be sent as one, unasked.
+    fn gains_from_gathering(&self) -> bool {
+        false
     }
 
     /// True for an exporter, such as `debug`, that is nobody's real destination.

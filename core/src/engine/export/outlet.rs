@@ -46,6 +46,11 @@ impl Outlet {
         self.memory.set_rivals(rivals);
     }
 
+    /// Small requests are not gathered where the config has chosen the size of requests.
+    pub fn allow_gathering(&self, is_allowed: bool) {
+        self.memory.allow_gathering(is_allowed);
+    }
+
     pub fn entrance(&self) -> Wire {
         let next = match &self.disk {
             Some(disk) => Next::new(disk.clone()),

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::dispatch::{Dispatcher, Parcel};
+use super::gather::{GATHERED_BYTES, Gathering, SMALL_BYTES};
 use super::metrics::{self, ExportMetrics};
 use super::waiting::Waiting;
 use super::{Delivery, Exporter, QueueSettings, Sizer};
@@ -27,7 +28,9 @@ struct Entry {
     parcel: Parcel,
     /// In the unit of `queue_size`.
     size: usize,
-    queued_at: Instant,
+    /// When it came or, if it waits to be gathered with others, when they leave.
+    ready_at: Instant,
+    may_be_gathered: bool,
 }
 
 struct State {
@@ -42,6 +45,8 @@ struct State {
     /// Processors are emptying their windows, which only moves bytes that are already held.
     flushing: bool,
     closed: bool,
+    /// None if every request leaves by itself.
+    gathering: Option<Gathering>,
 }
 
 pub(super) struct Queue {
@@ -81,6 +86,7 @@ impl Queue {
             blocked: Vec::new(),
             flushing: false,
             closed: false,
+            gathering: None,
         };
         Arc::new(Self {
             memory_gauge: metrics::queue_memory(&context, signal),
@@ -120,6 +126,19 @@ impl Queue {
 
     pub fn set_rivals(&self, rivals: usize) {
         self.rivals.store(rivals.max(1), Relaxed);
+    }
+
+    pub fn allow_gathering(&self, is_allowed: bool) {
+        let QueueSettings { batch, storage, wait_for_result, .. } = &self.settings;
+        let is_plain = batch.0.is_none() && storage.is_none() && !wait_for_result;
+        // Backends of logs and metrics often store part of a request that they reject, and would
+        // get that part twice.
+        let is_of_spans = self.dispatcher.signal == Signal::Traces;
+        let gathers = is_allowed
+            && is_plain
+            && is_of_spans
+            && self.dispatcher.exporter.gains_from_gathering();
+        self.state.lock().gathering = gathers.then(Gathering::default);
     }
 
     pub fn expect_flush(&self, flushing: bool) {
@@ -203,7 +222,7 @@ impl Queue {
     fn push(&self, batch: Batch, may_block: bool) {
         let Batch { data, sender, mut ack, .. } = batch;
         let parts = data.into_payload().split(self.limits);
-        let queued_at = Instant::now();
+        let now = Instant::now();
         let mut state = self.state.lock();
         if !self.settings.wait_for_result {
             let client = ack.take_clients();
@@ -220,26 +239,54 @@ impl Queue {
             state.size += size;
             state.waiting_batch_size += self.settings.batch_sizer().measure(&payload);
             let recoverable_items = if ack.is_empty() { 0 } else { payload.items() };
-            let parcel =
-                Parcel { payload, sender: sender.clone(), ack: ack.clone(), recoverable_items };
-            state.waiting.push_back(self.tenant_of(&sender), Entry { parcel, size, queued_at });
-            self.arrived.notify_one();
+            let may_be_gathered =
+                state.gathering.is_some() && ack.is_empty() && payload.bytes().len() <= SMALL_BYTES;
+            let has_room_to_wait = self.has_room_to_wait(&state);
+            let (ready_at, needs_worker) = match &mut state.gathering {
+                Some(gathering) if may_be_gathered && has_room_to_wait => gathering.admit(now),
+                _ => (now, true),
+            };
+            let (sender, ack) = (sender.clone(), ack.clone());
+            let tenant = self.tenant_of(&sender);
+            let parcel = Parcel { payload, sender, ack, recoverable_items, is_gathered: false };
+            let is_alone = state.waiting.front().is_none();
+            state.waiting.push_back(tenant, Entry { parcel, size, ready_at, may_be_gathered });
+            if needs_worker || is_alone {
+                self.arrived.notify_one();
+            }
         }
         self.publish(&state);
         ack.succeed();
     }
 
+    /// Waiting for company must never be what fills the queue.
+    fn has_room_to_wait(&self, state: &State) -> bool {
+        state.size < self.settings.queue_size / 4 && state.memory.bytes() < self.byte_share() / 4
+    }
+
     async fn work(self: Arc<Self>) {
-        while let Some(entries) = self.next_request().await {
+        while let Some(mut entries) = self.next_request().await {
             let size: usize = entries.iter().map(|entry| entry.size).sum();
             let bytes: usize =
                 entries.iter().map(|entry| entry.parcel.payload.memory_bytes()).sum();
-            let unsent = self.dispatcher.send(merge(self.dispatcher.signal, entries)).await;
+            let parcel = match &entries[..] {
+                [first, _, ..] if first.may_be_gathered => gather(self.dispatcher.signal, &entries),
+                _ => merge(self.dispatcher.signal, std::mem::take(&mut entries)),
+            };
+            let unsent = self.dispatcher.send(parcel).await;
             let mut state = self.state.lock();
             if let Some(parcel) = unsent {
-                let tenant = self.tenant_of(&parcel.sender);
-                state.waiting.push_front(tenant, Entry { parcel, size, queued_at: Instant::now() });
-                return;
+                if !parcel.is_gathered {
+                    let ready_at = Instant::now();
+                    entries = vec![Entry { parcel, size, ready_at, may_be_gathered: false }];
+                }
+                for entry in entries.into_iter().rev() {
+                    let Parcel { payload, sender, .. } = &entry.parcel;
+                    state.waiting_batch_size += self.settings.batch_sizer().measure(payload);
+                    let tenant = self.tenant_of(sender);
+                    state.waiting.push_front(tenant, Entry { may_be_gathered: false, ..entry });
+                }
+                continue;
             }
             state.size -= size;
             let bytes = state.memory.bytes() - bytes;
@@ -274,31 +321,36 @@ impl Queue {
 
     /// When the oldest entry must leave.
     fn due(&self, state: &State) -> Option<Instant> {
-        let queued_at = state.waiting.front()?.1.queued_at;
+        let ready_at = state.waiting.front()?.1.ready_at;
         Some(match &self.settings.batch.0 {
             Some(batch)
                 if state.waiting_batch_size < batch.min_size
                     && !state.closed
                     && !self.is_full(state) =>
             {
-                queued_at + batch.flush_timeout.0
+                ready_at + batch.flush_timeout.0
             }
-            _ => queued_at,
+            _ if state.closed || !self.has_room_to_wait(state) => ready_at.min(Instant::now()),
+            _ => ready_at,
         })
     }
 
-    /// Takes the oldest entry and, when batching, later ones of the same tenant that fit with it.
+    /// Takes the oldest entry and, when batching or gathering, later ones of the same tenant that fit with it.
     fn take(&self, state: &mut State) -> Vec<Entry> {
         let min_size = self.settings.batch.0.as_ref().map_or(0, |batch| batch.min_size);
         let (mut taken, tenant) = (Vec::<Entry>::new(), state.waiting.front().map_or(0, |it| it.0));
         let (mut size, mut items, mut bytes) = (0, 0, 0);
         while let Some(entry) = state.waiting.pop_if(tenant, |next| {
             let payload = &next.parcel.payload;
-            taken.is_empty()
-                || size < min_size
-                    && taken[0].parcel.sender.same_tenant(&next.parcel.sender)
-                    && items + payload.items() <= self.limits.items
-                    && bytes + payload.bytes().len() <= self.limits.bytes.min(LARGEST_MERGED_BYTES)
+            let Some(first) = taken.first() else { return true };
+            let (is_wanted, most_bytes) = match first.may_be_gathered {
+                true => (next.may_be_gathered, GATHERED_BYTES),
+                false => (size < min_size, LARGEST_MERGED_BYTES),
+            };
+            is_wanted
+                && first.parcel.sender.same_tenant(&next.parcel.sender)
+                && items + payload.items() <= self.limits.items
+                && bytes + payload.bytes().len() <= self.limits.bytes.min(most_bytes)
         }) {
             size += self.settings.batch_sizer().measure(&entry.parcel.payload);
             items += entry.parcel.payload.items();
@@ -336,7 +388,18 @@ fn merge(signal: Signal, entries: Vec<Entry>) -> Parcel {
     if payloads.len() > 1 || sender.peer.is_none() {
         payload = payload.with_valid_text();
     }
-    Parcel { payload, sender, ack, recoverable_items }
+    Parcel { payload, sender, ack, recoverable_items, is_gathered: false }
+}
+
+/// One request of `entries`, which nobody waits for. They are kept in case it is rejected.
+fn gather(signal: Signal, entries: &[Entry]) -> Parcel {
+    let payloads: Vec<_> = entries.iter().map(|entry| entry.parcel.payload.clone()).collect();
+    let (mut payload, sender) =
+        (Payload::concat(signal, &payloads), entries[0].parcel.sender.clone());
+    if entries.iter().any(|entry| entry.parcel.sender.peer.is_none()) {
+        payload = payload.with_valid_text();
+    }
+    Parcel { payload, sender, ack: Ack::default(), recoverable_items: 0, is_gathered: true }
 }
 
 impl Consumer for Queue {
