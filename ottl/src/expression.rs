@@ -95,6 +95,15 @@ impl Condition {
         };
         match self {
             Self::Value(value) => value.evaluate(item)?.into_bool(),
+            // The usual condition, without the copies of values that evaluating its sides takes.
+            Self::Compare(Expression::Path(path), comparison, Expression::Constant(constant))
+                if let Some((level, key)) = path.as_attribute() =>
+            {
+                Ok(match &item[level].attribute(key) {
+                    Some(value) => comparison.holds(value, constant),
+                    None => comparison.holds(&Value::Nil, constant),
+                })
+            }
             Self::Compare(left, comparison, right) => {
                 Ok(comparison.holds(&left.evaluate(item)?, &right.evaluate(item)?))
             }

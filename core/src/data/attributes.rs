@@ -33,6 +33,11 @@ impl<'a> Value<'a> {
     /// Reads a validated `AnyValue`.
     #[inline]
     pub fn parse(any_value: &'a [u8]) -> Self {
+        if let [tag::STRING, length @ 0..0x80, text @ ..] = any_value
+            && usize::from(*length) == text.len()
+        {
+            return Self::Str(text);
+        }
         wire::fields(any_value).fold(Self::Empty, |earlier, field| {
             match (field.number, field.value) {
                 (any_value::STRING_VALUE, Wire::Bytes(text)) => Self::Str(text),
@@ -204,11 +209,7 @@ impl<'a> Attributes<'a> {
     /// The next key, with its value still an encoded `AnyValue`.
     #[inline]
     pub fn next_encoded(&mut self) -> Option<(&'a [u8], &'a [u8])> {
-        let number = self.number;
-        self.fields.find_map(|field| match field.value {
-            Wire::Bytes(pair) if field.number == number => Some(split_key_value(pair)),
-            _ => None,
-        })
+        self.fields.next_delimited(self.number).map(|(_, pair)| split_key_value(pair))
     }
 }
 

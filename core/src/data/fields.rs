@@ -406,6 +406,13 @@ pub(super) mod tag {
     const FIXED64: u8 = 1;
     const BYTES: u8 = 2;
 
+    pub const TRACE_ID: u8 = one_byte(span::TRACE_ID, BYTES);
+    pub const SPAN_ID: u8 = one_byte(span::SPAN_ID, BYTES);
+    pub const PARENT_SPAN_ID: u8 = one_byte(span::PARENT_SPAN_ID, BYTES);
+    pub const NAME: u8 = one_byte(span::NAME, BYTES);
+    pub const KIND: u8 = one_byte(span::KIND, VARINT);
+    pub const START: u8 = one_byte(span::START_TIME_UNIX_NANO, FIXED64);
+    pub const END: u8 = one_byte(span::END_TIME_UNIX_NANO, FIXED64);
     pub const SPAN_ATTRIBUTE: u8 = one_byte(span::ATTRIBUTES, BYTES);
     pub const KEY: u8 = one_byte(key_value::KEY, BYTES);
     pub const VALUE: u8 = one_byte(key_value::VALUE, BYTES);

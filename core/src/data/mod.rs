@@ -37,7 +37,7 @@ pub use opentelemetry_proto::tonic as proto;
 pub use payload::{Payload, Signal};
 pub use resource::{Resource, Scope};
 pub use sender::{Greeting, Metadata, Peer, Sender};
-pub use spans::{SpanEntry, SpanRef, Spans, StatusCode};
+pub use spans::{SpanEntry, SpanRef, Spans, SpansRewriter, StatusCode};
 pub use split::SplitLimits;
 pub use traces::Traces;
 pub use validate::MAX_DEPTH;

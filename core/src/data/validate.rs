@@ -68,10 +68,41 @@ pub(super) fn key_value(bytes: &[u8], depth: u32) -> Result<(), WireError> {
     message(bytes, &schema::KEY_VALUE, depth)
 }
 
+/// Steps over the attributes at the start of `fields` that are valid, short, and a string or a
+/// number. Their tag is `attribute_tag`. Four bytes of tags and lengths are compared at a time.
+#[inline(always)]
+pub(super) fn skip_plain_attributes(mut fields: &[u8], attribute_tag: u8) -> &[u8] {
+    let word = |tag: u8, length: u32, inner_tag: u8, inner_length: u32| {
+        u32::from(tag) | length << 8 | u32::from(inner_tag) << 16 | inner_length << 24
+    };
+    // The top bit of a length says that it has a second byte.
+    let tags_and_top_bits = word(0xff, 0x80, 0xff, 0x80);
+    while let Some((&head, after)) = fields.split_first_chunk::<4>()
+        && u32::from_le_bytes(head) & tags_and_top_bits == word(attribute_tag, 0, tag::KEY, 0)
+        && let Some((attribute, rest)) = fields.split_at_checked(2 + usize::from(head[1]))
+        && usize::from(head[3]) + 8 <= attribute.len()
+        && let Some(&value_head) = after[usize::from(head[3])..].first_chunk::<4>()
+    {
+        let length = u32::from(head[1]) - u32::from(head[3]) - 4;
+        let found = u32::from_le_bytes(value_head);
+        let is_valid = found == word(tag::VALUE, length, tag::STRING, length - 2)
+            || found as u16 == word(tag::VALUE, length, 0, 0) as u16
+                && is_one_scalar(&attribute[attribute.len() - length as usize..]);
+        if !is_valid {
+            break;
+        }
+        fields = rest;
+    }
+    fields
+}
+
 #[inline(always)]
 fn is_one_scalar(value: &[u8]) -> bool {
     match value {
         [tag::STRING, length, text @ ..] => usize::from(*length) == text.len(),
+        [tag::BOOL | tag::INT, 0..0x80]
+        | [tag::INT, 0x80..=0xff, 0..0x80]
+        | [tag::INT, 0x80..=0xff, 0x80..=0xff, 0..0x80] => true,
         [tag::BOOL | tag::INT, varint @ ..] => {
             let mut rest = varint;
             wire::read_varint(&mut rest).is_ok() && rest.is_empty()

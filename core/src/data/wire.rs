@@ -122,6 +122,35 @@ pub fn read_field<'a>(input: &mut &'a [u8]) -> Result<Field<'a>, WireError> {
 #[derive(Debug, Clone)]
 pub struct Fields<'a>(&'a [u8]);
 
+impl<'a> Fields<'a> {
+    /// Skips to the next length-delimited field `number`. Returns the whole field, and its body.
+    #[inline(always)]
+    pub fn next_delimited(&mut self, number: u32) -> Option<(&'a [u8], &'a [u8])> {
+        loop {
+            // Most fields have a tag of one byte, and a length of one byte or none.
+            let length = match *self.0 {
+                [tag @ 8..0x80, length @ 0..0x80, ..] if tag & 7 == 2 => {
+                    let (raw, rest) = self.0.split_at_checked(2 + usize::from(length))?;
+                    self.0 = rest;
+                    if u32::from(tag) == number << 3 | 2 {
+                        return Some((raw, &raw[2..]));
+                    }
+                    continue;
+                }
+                [tag @ 8..0x80, ..] if tag & 7 == 1 => 9,
+                [tag @ 8..0x80, 0..0x80, ..] if tag & 7 == 0 => 2,
+                _ => match self.next()? {
+                    Field { number: own, value: Wire::Bytes(body), raw } if own == number => {
+                        return Some((raw, body));
+                    }
+                    _ => continue,
+                },
+            };
+            self.0 = self.0.get(length..)?;
+        }
+    }
+}
+
 impl<'a> Iterator for Fields<'a> {
     type Item = Field<'a>;
 
@@ -147,10 +176,8 @@ pub fn fields(message: &[u8]) -> Fields<'_> {
 /// Every value of the length-delimited field `number`.
 #[inline]
 pub fn repeated(message: &[u8], number: u32) -> impl Iterator<Item = &[u8]> + Clone {
-    fields(message).filter_map(move |field| match field.value {
-        Wire::Bytes(bytes) if field.number == number => Some(bytes),
-        _ => None,
-    })
+    let mut fields = fields(message);
+    std::iter::from_fn(move || Some(fields.next_delimited(number)?.1))
 }
 
 /// The length-delimited field `number`, empty if absent. As in protobuf, the last copy counts.
@@ -250,17 +277,37 @@ impl Put for Vec<u8> {
         if length < 0x80 {
             self[start - 1] = length as u8;
         } else {
-            widen_length(self, start, length);
+            rewrite_length(self, start - 1..start, length);
         }
     }
 }
 
-/// Replaces the one-byte length before `start` with the varint that `length` needs.
-fn widen_length(buffer: &mut Vec<u8>, start: usize, length: usize) {
+/// As [`Put::put_message`], but the body need not be moved if it has about `expected` bytes.
+#[inline]
+pub fn put_message_of_about(
+    out: &mut Vec<u8>,
+    number: u32,
+    expected: usize,
+    body: impl FnOnce(&mut Vec<u8>),
+) {
+    out.put_length_prefix(number, expected);
+    let start = out.len();
+    body(out);
+    let length = out.len() - start;
+    rewrite_length(out, start - varint_len(expected as u64)..start, length);
+}
+
+/// Replaces the varint at `old` with `length`, which is that of all that follows it.
+#[inline]
+pub(super) fn rewrite_length(buffer: &mut Vec<u8>, old: std::ops::Range<usize>, length: usize) {
     let width = varint_len(length as u64);
-    buffer.resize(buffer.len() + width - 1, 0);
-    buffer.copy_within(start..start + length, start + width - 1);
-    for (index, byte) in buffer[start - 1..][..width].iter_mut().enumerate() {
+    if width != old.len() {
+        let end = old.start + width + length;
+        buffer.resize(buffer.len().max(end), 0);
+        buffer.copy_within(old.end..old.end + length, old.start + width);
+        buffer.truncate(end);
+    }
+    for (index, byte) in buffer[old.start..][..width].iter_mut().enumerate() {
         let more = if index + 1 < width { 0x80 } else { 0 };
         *byte = (length >> (7 * index)) as u8 & 0x7f | more;
     }
@@ -292,6 +339,11 @@ mod tests {
             nested.put_message(3, |out| out.extend_from_slice(&body));
             direct.put_bytes_field(3, &body);
             assert_eq!(nested, direct);
+            for expected in [0, 127, 128, 20_000, 3 << 20] {
+                let mut guessed = vec![9];
+                put_message_of_about(&mut guessed, 3, expected, |out| out.extend(&body));
+                assert_eq!(guessed, direct);
+            }
         }
     }
 

@@ -81,6 +81,17 @@ impl Path {
         Ok(Self { root, keys })
     }
 
+    /// The level and the key, if this is like `span.attributes["key"]`.
+    #[inline]
+    pub fn as_attribute(&self) -> Option<(Level, &[u8])> {
+        match (&self.root, &self.keys[..]) {
+            (Root::Attributes(level), [Expression::Constant(Value::Str(key))]) => {
+                Some((*level, key))
+            }
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn get<'a>(&'a self, item: &Item<'a>) -> Result<Value<'a>> {
         let mut keys = self.keys.iter().map(|key| key.evaluate(item));

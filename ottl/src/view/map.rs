@@ -1,19 +1,20 @@
 //! Attributes as borrowed keys and values.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use deepspan_core::data::attributes::split_key_value;
 use deepspan_core::data::fields::key_value;
-use deepspan_core::data::wire::{self, Put};
+use deepspan_core::data::wire::{self, Put, Wire};
 
 use crate::value::owned;
 use crate::{Text, Value};
 
 #[derive(Debug, Clone)]
 enum Entry<'a> {
-    /// A whole `KeyValue`, and its two parts.
+    /// A whole field that holds a `KeyValue`, and the two parts of that.
     Encoded {
-        pair: &'a [u8],
+        field: &'a [u8],
         key: &'a [u8],
         value: &'a [u8],
     },
@@ -29,6 +30,20 @@ impl<'a> Entry<'a> {
         match self {
             Self::Encoded { key, .. } => key,
             Self::Edited { key, .. } => key,
+        }
+    }
+
+    fn encode(&self, number: u32, out: &mut Vec<u8>) {
+        match self {
+            Self::Encoded { field, .. } => {
+                if let Some(Wire::Bytes(pair)) = wire::fields(field).next().map(|it| it.value) {
+                    out.put_bytes_field(number, pair);
+                }
+            }
+            Self::Edited { key, value } => out.put_message(number, |out| {
+                out.put_bytes_field(key_value::KEY, key);
+                out.put_message(key_value::VALUE, |out| value.encode(out));
+            }),
         }
     }
 
@@ -48,6 +63,19 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// Keys of one length often start alike, so the last byte spares most calls of `memcmp`.
+#[inline(always)]
+pub(super) fn is_same_key(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && a.last() == b.last() && a == b
+}
+
+/// Where `part` is in `whole`, if it is a slice of that.
+#[inline(always)]
+fn range_in(whole: &[u8], part: &[u8]) -> Option<Range<usize>> {
+    let start = part.as_ptr().addr().checked_sub(whole.as_ptr().addr())?;
+    Some(start..start + part.len()).filter(|range| range.end <= whole.len())
+}
+
 /// An ordered map. Where a sender repeats a key, the first copy is the one that is read.
 #[derive(Debug, Clone, Default)]
 pub struct Map<'a> {
@@ -60,9 +88,14 @@ impl<'a> Map<'a> {
     #[inline]
     pub fn decode(message: &'a [u8], number: u32) -> Self {
         let mut entries = Vec::with_capacity((message.len() / 16).min(16));
-        for pair in wire::repeated(message, number) {
+        let mut fields = wire::fields(message);
+        while let Some((field, pair)) = fields.next_delimited(number) {
+            // With room made first, the entry is built in place and not on the stack.
+            entries.reserve(1);
             let (key, value) = split_key_value(pair);
-            entries.push(Entry::Encoded { pair, key, value });
+            if entries.len() < entries.capacity() {
+                entries.push(Entry::Encoded { field, key, value });
+            }
         }
         Self { entries, changed: false }
     }
@@ -70,15 +103,61 @@ impl<'a> Map<'a> {
     /// Appends each entry as field `number`.
     #[inline]
     pub fn encode(&self, number: u32, out: &mut Vec<u8>) {
+        self.entries.iter().for_each(|entry| entry.encode(number, out));
+    }
+
+    /// For a map just decoded from `message`: where its entries are, if nothing lies between them.
+    #[inline]
+    pub(super) fn extent_in(&self, message: &[u8]) -> Option<Range<usize>> {
+        let mut extent: Option<Range<usize>> = None;
         for entry in &self.entries {
-            match entry {
-                Entry::Encoded { pair, .. } => out.put_bytes_field(number, pair),
-                Entry::Edited { key, value } => out.put_message(number, |out| {
-                    out.put_bytes_field(key_value::KEY, key);
-                    out.put_message(key_value::VALUE, |out| value.encode(out));
-                }),
+            let Entry::Encoded { field, .. } = entry else { return None };
+            let own = range_in(message, field)?;
+            match &mut extent {
+                Some(extent) if extent.end == own.start => extent.end = own.end,
+                Some(_) => return None,
+                None => extent = Some(own),
             }
         }
+        Some(extent.unwrap_or(message.len()..message.len()))
+    }
+
+    /// Appends `message` with these entries in place of those at `extent`, which are field `number`.
+    /// What is unchanged is copied in runs.
+    #[inline]
+    pub(super) fn encode_within(
+        &self,
+        message: &[u8],
+        extent: Range<usize>,
+        number: u32,
+        out: &mut Vec<u8>,
+    ) {
+        let mut run = 0..extent.start;
+        let mut copy = |next: Range<usize>, out: &mut Vec<u8>| {
+            if run.end == next.start {
+                run.end = next.end;
+            } else {
+                out.extend_from_slice(&message[std::mem::replace(&mut run, next)]);
+            }
+        };
+        let nothing = 0..0;
+        for entry in &self.entries {
+            match entry {
+                // An entry of a nested map has another tag.
+                Entry::Encoded { field, .. }
+                    if u32::from(field[0]) == number << 3 | 2
+                        && let Some(own) = range_in(message, field) =>
+                {
+                    copy(own, out)
+                }
+                _ => {
+                    copy(nothing.clone(), out);
+                    entry.encode(number, out);
+                }
+            }
+        }
+        copy(extent.end..message.len(), out);
+        out.extend_from_slice(&message[run]);
     }
 
     /// The number of entries, counting each copy of a repeated key.
@@ -97,7 +176,7 @@ impl<'a> Map<'a> {
 
     #[inline]
     fn position(&self, key: &[u8]) -> Option<usize> {
-        self.entries.iter().position(|entry| entry.key() == key)
+        self.entries.iter().position(|entry| is_same_key(entry.key(), key))
     }
 
     /// Looks for `key` without decoding any value.
@@ -143,9 +222,14 @@ impl<'a> Map<'a> {
     /// matters to functions that depend on order.
     #[inline]
     pub fn remove(&mut self, key: &[u8]) {
-        while let Some(position) = self.position(key) {
-            self.entries.swap_remove(position);
-            self.changed = true;
+        let mut position = 0;
+        while let Some(entry) = self.entries.get(position) {
+            if is_same_key(entry.key(), key) {
+                self.entries.swap_remove(position);
+                self.changed = true;
+            } else {
+                position += 1;
+            }
         }
     }
 

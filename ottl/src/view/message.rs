@@ -1,11 +1,13 @@
 //! One encoded message with the changes made to it.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use deepspan_core::data::Attributes;
 use deepspan_core::data::wire::{self, Put};
 
 use super::Map;
+use super::map::is_same_key;
 use crate::{Text, Value};
 
 /// An encoded message with edits laid over it. Fields that are not edited are copied as they are.
@@ -18,6 +20,8 @@ pub struct Message<'a> {
     attribute_field: u32,
     /// Listed when they are first borrowed for a change.
     attributes: Option<Map<'a>>,
+    /// Where in `bytes` the listed attributes were, if they were side by side.
+    attribute_extent: Option<Range<usize>>,
     /// Whether `edits` holds changes, rather than only the content of an owned message.
     edited: bool,
 }
@@ -74,11 +78,13 @@ impl<'a> Message<'a> {
 
     /// A field that holds one message. As in protobuf, several copies of it merge.
     pub fn nested(&self, number: u32) -> Text<'a> {
-        let copies = wire::repeated(self.source(number), number);
-        match copies.clone().nth(1) {
-            None => self.text(number),
-            Some(_) => copies.flatten().copied().collect(),
+        if let Some(fields) = self.edit(number) {
+            return wire::repeated(fields, number).flatten().copied().collect();
         }
+        let mut copies = wire::repeated(self.bytes, number);
+        let mut merged = Cow::Borrowed(copies.next().unwrap_or_default());
+        copies.for_each(|copy| merged.to_mut().extend_from_slice(copy));
+        merged
     }
 
     /// A field that holds an `AnyValue`.
@@ -123,7 +129,7 @@ impl<'a> Message<'a> {
         }
         let mut attributes = Attributes::new(self.bytes, self.attribute_field);
         std::iter::from_fn(|| attributes.next_encoded())
-            .find(|(name, _)| *name == key)
+            .find(|(name, _)| is_same_key(name, key))
             .map(|(_, value)| Value::decode(value))
     }
 
@@ -141,7 +147,9 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn attributes_mut(&mut self) -> &mut Map<'a> {
         if self.attributes.is_none() {
-            self.attributes = Some(self.attributes());
+            let attributes = self.attributes();
+            self.attribute_extent = attributes.extent_in(self.bytes);
+            self.attributes = Some(attributes);
         }
         self.attributes.get_or_insert_default()
     }
@@ -152,10 +160,21 @@ impl<'a> Message<'a> {
         self.edited || self.attributes.as_ref().is_some_and(Map::is_changed)
     }
 
+    /// About what [`encode`](Self::encode) will write.
+    #[inline]
+    pub(super) fn original_length(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// Appends the fields of the message as it now is.
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let attributes = self.attributes.as_ref().filter(|attributes| attributes.is_changed());
+        if let (Some(attributes), Some(extent), []) =
+            (attributes, &self.attribute_extent, &self.edits[..])
+        {
+            return attributes.encode_within(self.bytes, extent.clone(), self.attribute_field, out);
+        }
         let rewritten = attributes.map_or(0, |_| self.attribute_field);
         let (mut run_start, mut position) = (0, 0);
         for field in wire::fields(self.bytes) {

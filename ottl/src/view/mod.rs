@@ -6,10 +6,12 @@
 mod item;
 mod map;
 mod message;
+mod spans;
 mod walk;
 
 pub(crate) use item::{ByType, DATA_FIELD, EXEMPLARS_FIELD, POINT_ATTRIBUTES_FIELD, narrow};
 pub use item::{Context, Item, Level};
 pub use map::Map;
 pub use message::Message;
+pub use spans::{Rewritten, rewrite_spans};
 pub use walk::{Verdict, rewrite};

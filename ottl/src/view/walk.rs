@@ -14,7 +14,7 @@ use super::{Context, Item, Level, Message};
 use crate::{Error, Result, Text};
 
 /// The most that the edits of one pass may add to a list of spans, metrics or records.
-const MAX_GROWTH: usize = 256 << 20;
+pub(super) const MAX_GROWTH: usize = 256 << 20;
 /// New metrics are visited too, so an unconditional `copy_metric` would never end.
 const MAX_NEW_METRICS_EACH: usize = 64;
 
@@ -114,7 +114,10 @@ impl<'a> Walk<'_, 'a> {
 
     #[inline]
     fn write(&self, number: u32, level: Level, out: &mut Vec<u8>) {
-        out.put_message(number, |out| self.item[level].encode(out));
+        let message = &self.item[level];
+        wire::put_message_of_about(out, number, message.original_length(), |out| {
+            message.encode(out)
+        });
     }
 
     fn descend(&mut self, level: Level, bytes: Text<'a>) -> Result<Verdict> {

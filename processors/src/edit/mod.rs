@@ -17,10 +17,10 @@ pub mod transform;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deepspan_core::data::{Batch, Data, Payload, Refusal, Sender, Signal, Traces};
+use deepspan_core::data::{Batch, Data, Payload, Refusal, Sender, Signal, Spans, Traces};
 use deepspan_core::engine::{Context, Next, Now, Processor};
 use deepspan_core::telemetry::{Counter, LogThrottle};
-use deepspan_ottl::view::{self, Item, Map, Verdict};
+use deepspan_ottl::view::{self, Item, Map, Rewritten, Verdict};
 use deepspan_ottl::{self as ottl, Failures};
 
 /// What one processor does to a request.
@@ -47,6 +47,9 @@ struct Request<'r> {
     signal: Signal,
     sender: &'r Sender,
     original: &'r [u8],
+    /// For traces: the request with its index, as it is until `edited` is set.
+    spans: Option<Spans>,
+    has_new_spans: bool,
     edited: Option<Vec<u8>>,
     /// The OTTL cache that a pass starts with and leaves behind.
     cache: Map<'static>,
@@ -61,9 +64,29 @@ impl Request<'_> {
         rules: &R,
         mut visit: impl for<'a> FnMut(&'a R, &mut Item<'a>, &mut Failures) -> ottl::Result<Verdict>,
     ) -> ottl::Result<()> {
+        if let (ottl::Context::Span, Some(spans), None) = (context, &self.spans, &self.edited) {
+            let mut item = Item::new(self.signal, Some(self.sender));
+            item.cache = self.cache.clone();
+            let mut failures = Failures::default();
+            let rewritten =
+                view::rewrite_spans(&mut item, spans, |item| visit(rules, item, &mut failures))?;
+            if !matches!(rewritten, Rewritten::NeedsWalk) {
+                self.cache = item.cache.into_owned();
+                self.failures.count += failures.count;
+                self.failures.first = self.failures.first.take().or(failures.first);
+                if let Rewritten::Changed(spans) = rewritten {
+                    (self.spans, self.has_new_spans) = (Some(spans), true);
+                }
+                return Ok(());
+            }
+        }
         let mut item = Item::new(self.signal, Some(self.sender));
         item.cache = std::mem::take(&mut self.cache);
-        let bytes = self.edited.as_deref().unwrap_or(self.original);
+        let bytes = self
+            .edited
+            .as_deref()
+            .or(self.spans.as_ref().map(|it| &it.bytes()[..]))
+            .unwrap_or(self.original);
         let failures = &mut self.failures;
         let edited =
             view::rewrite(&mut item, bytes, context, &mut |item| visit(rules, item, failures))?;
@@ -108,6 +131,8 @@ impl<E: Edit> Editor<E> {
             signal: payload.signal(),
             sender,
             original: payload.bytes(),
+            spans: if let Payload::Traces(spans) = payload { Some(spans.clone()) } else { None },
+            has_new_spans: false,
             edited: None,
             cache: Map::default(),
             failures: Failures::default(),
@@ -119,9 +144,12 @@ impl<E: Edit> Editor<E> {
                 tracing::warn!(processor = self.id, count, %error, "skipped OTTL that failed");
             }
         }
-        let Some(bytes) = request.edited else { return Ok(None) };
-        let edited = Payload::parse(payload.signal(), bytes.into())
-            .map_err(|error| format!("the edits made invalid OTLP: {error}"))?;
+        let edited = match (request.edited, request.spans) {
+            (Some(bytes), _) => Payload::parse(payload.signal(), bytes.into())
+                .map_err(|error| format!("the edits made invalid OTLP: {error}"))?,
+            (None, Some(spans)) if request.has_new_spans => Payload::Traces(spans),
+            _ => return Ok(None),
+        };
         self.edit.removed(payload.items().saturating_sub(edited.items()));
         Ok(Some(edited))
     }

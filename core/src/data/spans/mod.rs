@@ -1,10 +1,13 @@
 //! An OTLP trace request as bytes, with a flat index built in one validating pass.
 
+mod rewrite;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
 
+pub use self::rewrite::SpansRewriter;
 use super::attributes::Attributes;
 use super::fields::{link, resource_spans, scope_spans, span, status, tag, traces_request};
 use super::proto::collector::trace::v1::ExportTraceServiceRequest;
@@ -73,8 +76,12 @@ impl SpanEntry {
     #[inline]
     pub fn parse(span: &[u8]) -> Result<Self, WireError> {
         let mut entry = Self { length: span.len() as u32, ..Self::default() };
-        let mut rest = span;
-        while !rest.is_empty() {
+        let mut rest = entry.read_usual_start(span);
+        loop {
+            rest = validate::skip_plain_attributes(rest, tag::SPAN_ATTRIBUTE);
+            if rest.is_empty() {
+                break;
+            }
             if let [tag::SPAN_ATTRIBUTE, after_tag @ ..] = rest {
                 rest = after_tag;
                 validate::key_value(wire::read_bytes(&mut rest)?, SPAN_DEPTH + 1)?;
@@ -113,6 +120,38 @@ impl SpanEntry {
         Ok(entry)
     }
 
+    /// Reads the fields before the attributes, as far as they are in the order that SDKs write
+    /// them, which takes no dispatch on tags. Returns the rest.
+    #[inline(always)]
+    fn read_usual_start<'a>(&mut self, span: &'a [u8]) -> &'a [u8] {
+        let mut rest = span;
+        if let Some(id) = take_fixed(&mut rest, &[tag::TRACE_ID, 16]) {
+            self.trace_id = TraceId(id);
+        }
+        if let Some(id) = take_fixed(&mut rest, &[tag::SPAN_ID, 8]) {
+            self.span_id = SpanId(id);
+        }
+        if let Some(id) = take_fixed(&mut rest, &[tag::PARENT_SPAN_ID, 8]) {
+            self.parent_span_id = SpanId(id);
+        }
+        if let [tag::NAME, length @ 0..0x80, after @ ..] = rest
+            && let Some((name, after)) = after.split_at_checked(usize::from(*length))
+        {
+            (self.name_offset, self.name_length) = (offset_in(span, name), name.len() as u32);
+            rest = after;
+        }
+        if let [tag::KIND, kind @ 0..0x80, after @ ..] = rest {
+            (self.kind, rest) = (*kind, after);
+        }
+        if let Some(time) = take_fixed(&mut rest, &[tag::START]) {
+            self.start_ns = u64::from_le_bytes(time);
+        }
+        if let Some(time) = take_fixed(&mut rest, &[tag::END]) {
+            self.end_ns = u64::from_le_bytes(time);
+        }
+        rest
+    }
+
     #[inline]
     fn read_status(&mut self, mut status: &[u8]) -> Result<(), WireError> {
         while !status.is_empty() {
@@ -126,6 +165,18 @@ impl SpanEntry {
         }
         Ok(())
     }
+}
+
+/// Takes `prefix` and the `N` bytes after it, if `input` starts with that.
+#[inline(always)]
+fn take_fixed<const P: usize, const N: usize>(
+    input: &mut &[u8],
+    prefix: &[u8; P],
+) -> Option<[u8; N]> {
+    let (_, after) = input.split_first_chunk().filter(|(start, _)| *start == prefix)?;
+    let (value, rest) = after.split_first_chunk()?;
+    *input = rest;
+    Some(*value)
 }
 
 #[inline]
