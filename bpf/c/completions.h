@@ -25,11 +25,16 @@ static __always_inline void note_slow_part(struct slot *slot, const struct io_re
 	slot->has_slow_part = true;
 }
 
+static __always_inline bool has_marks(const struct cpu_waits *cpu)
+{
+	return cpu->in_task.left_ns | cpu->in_interrupt.left_ns;
+}
+
 // The request's bios end next, in the same call. A fast request takes the mark away.
 static __always_inline void mark_completion(void *arguments, const struct slot *slot, u64 now)
 {
 	struct cpu_waits *cpu = settings.wait_threshold_ns ? this_cpu() : NULL;
-	if (!cpu || !(slot->has_slow_part || cpu->in_task.left_ns || cpu->in_interrupt.left_ns))
+	if (!cpu || !(slot->has_slow_part || has_marks(cpu)))
 		return;
 	bool in_task = is_task_context(arguments, bpf_get_current_task_btf());
 	struct completion_mark *mark = in_task ? &cpu->in_task : &cpu->in_interrupt;
@@ -78,7 +83,7 @@ int wait_work_queued(u64 *arguments)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct cpu_waits *cpu = this_cpu();
-	if (!cpu)
+	if (!cpu || !(has_marks(cpu) || task->flags & PF_WQ_WORKER))
 		return 0;
 	bool in_task = is_task_context(arguments, task);
 	struct completion_mark *mark = in_task ? &cpu->in_task : &cpu->in_interrupt;
@@ -102,27 +107,21 @@ int wait_work_queued(u64 *arguments)
 SEC("raw_tp/workqueue_execute_start")
 int wait_work_started(u64 *arguments)
 {
+	struct task_struct *task = bpf_get_current_task_btf();
 	struct work_stamp *stamp = stamp_of(arguments[0]);
-	if (!stamp || stamp->work != arguments[0])
+	bool is_stamped = stamp && stamp->work == arguments[0];
+	if (is_stamped)
+		stamp->work = 0;
+	// Work that runs in a soft interrupt has no thread of its own.
+	if (!(task->flags & PF_WQ_WORKER) || !is_task_context(arguments, task))
 		return 0;
-	stamp->work = 0;
-	struct waiter *waiter = own_waiter(bpf_get_current_pid_tgid());
-	if (waiter) {
+	struct waiter *waiter = is_stamped ? own_waiter(task->pid) : find_waiter(task->pid);
+	if (!waiter || !(is_stamped || waiter->may_pass_on))
+		return 0;
+	// The worker's last item has nothing to do with this one.
+	waiter->stalled_from_ns = waiter->stalled_until_ns = waiter->work.complete_ns = 0;
+	waiter->may_pass_on = is_stamped;
+	if (is_stamped)
 		waiter->work = stamp->stall;
-		waiter->may_pass_on = true;
-	}
-	return 0;
-}
-
-// A worker's next item has nothing to do with this one.
-SEC("raw_tp/workqueue_execute_end")
-int wait_work_ended(u64 *arguments)
-{
-	struct waiter *waiter = find_waiter(bpf_get_current_pid_tgid());
-	if (waiter && waiter->may_pass_on) {
-		waiter->work.complete_ns = 0;
-		waiter->stalled_from_ns = waiter->stalled_until_ns = 0;
-		waiter->may_pass_on = false;
-	}
 	return 0;
 }

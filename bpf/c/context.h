@@ -9,21 +9,6 @@ enum tls_model { TLS_NONE, TLS_STATIC, TLS_DYNAMIC, TLS_DYNAMIC_COUNTED, TLS_GOR
 #define DTV_ENTRY_SIZE 16
 #define TRACE_SAMPLED 1
 
-// Where the threads of a process keep `otel_thread_ctx_v1`. For goroutines, the three offsets are
-// those that `read_goroutine_context` needs.
-struct context_location {
-	u32 model;
-	u32 has_pool; // a thread that has never published works for others, and cannot say for whom
-	s64 offset; // from the thread pointer, or in the module's block
-	s64 dtv_pointer; // from the thread pointer
-	s64 dtv_entry; // from the start of the DTV
-};
-
-struct process_key {
-	u64 pid;
-	u64 start_ticks; // as in /proc/PID/stat, so that a reused pid does not match
-};
-
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 8192);

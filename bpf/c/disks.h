@@ -12,14 +12,6 @@ enum disk_mode {
 	DISK_STACKED, // passes its I/O on to a traced disk
 };
 
-struct disk {
-	u64 sequence; // tells apart the disks that have held this queue id
-	u32 first_queue;
-	u16 queue_count;
-	u8 mode;
-	u8 is_nvme;
-};
-
 // By the id of the request queue.
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -31,8 +23,9 @@ struct {
 // Shared only by the CPUs that share the hardware queue itself.
 struct queue {
 	s64 in_flight;
+	u64 unused;
 	struct io_record last_flush;
-	u64 padding[4];
+	u64 padding[3];
 };
 
 struct {

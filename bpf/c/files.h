@@ -69,16 +69,24 @@ static __always_inline struct dentry *entry_of(struct inode *inode)
 	return NULL;
 }
 
+#define PATH_BYTES sizeof(((struct file_record *)0)->names)
+
+struct path_buffer {
+	struct file_record record;
+	char overflow[PATH_BYTES]; // for the end of a name that does not fit
+};
+
 struct path_walk {
 	u64 entry;
 	u64 length;
 };
 
 // Returns whether there is more to add.
-__noinline int add_name(struct path_walk *walk, struct file_record *record)
+__noinline int add_name(struct path_walk *walk, struct path_buffer *buffer)
 {
-	if (!walk || !record)
+	if (!walk || !buffer)
 		return false;
+	struct file_record *record = &buffer->record;
 	struct dentry *entry = (void *)walk->entry;
 	u64 parent = (u64)BPF_CORE_READ(entry, d_parent), at = walk->length;
 	if (at >= PATH_BYTES)
@@ -97,7 +105,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, u32);
-	__type(value, struct file_record);
+	__type(value, struct path_buffer);
 } path_buffers SEC(".maps");
 
 // Returns the number of the file that `bio` reads or writes, or zero.
@@ -107,9 +115,10 @@ __noinline int name_file(u64 bio, u32 volume, u64 now)
 	struct dentry *entry = inode ? entry_of(inode) : NULL;
 	u32 index = spread((u64)inode, NAMED_FILES), second = now >> 30;
 	struct named_file *named = bpf_map_lookup_elem(&named_files, &index);
-	struct file_record *record = bpf_map_lookup_elem(&path_buffers, &(u32){ 0 });
-	if (!entry || !named || !record)
+	struct path_buffer *buffer = bpf_map_lookup_elem(&path_buffers, &(u32){ 0 });
+	if (!entry || !named || !buffer)
 		return 0;
+	struct file_record *record = &buffer->record;
 	u64 identity = (u64)entry + BPF_CORE_READ(entry, d_name.hash_len);
 	if (named->identity == identity && now - named->sent_ns < NAME_LIFE_NS)
 		return named->number;
@@ -122,10 +131,10 @@ __noinline int name_file(u64 bio, u32 volume, u64 now)
 	record->file = number;
 	record->is_whole = false;
 	struct path_walk walk = { (u64)entry };
-	for (u32 depth = 0; depth < MAX_PATH_DEPTH && add_name(&walk, record); depth++) {
+	for (u32 depth = 0; depth < MAX_PATH_DEPTH && add_name(&walk, buffer); depth++) {
 	}
 	// Another program may have interrupted this one, and used the buffer.
-	if (READ_ONCE(record->file) != number || !send(&ordered_ring, record, 8 + PATH_BYTES))
+	if (READ_ONCE(record->file) != number || !send(&ordered_ring, record, sizeof(*record)))
 		return 0;
 	*named = (struct named_file){ identity, now, number };
 	return number;
@@ -135,5 +144,5 @@ static __always_inline void note_file(struct io_record *io, u64 bio)
 {
 	if (io->complete_ns - io->submit_ns >= NAMED_FROM_NS && settings.rows &&
 	    io->operation <= REQ_OP_WRITE && !(io->flags & IO_HIDDEN))
-		io->file = name_file(bio, io->volume, io->complete_ns);
+		FILE_OF(io) = name_file(bio, io->volume, io->complete_ns);
 }

@@ -5,27 +5,8 @@
 
 // OpenTelemetry's exponential buckets at scale 2, in seconds. The first takes everything up to
 // 2^-20 s, and the last everything beyond 2^7 s.
-#define BUCKETS 109
+#define BUCKETS (sizeof(((struct histogram *)0)->buckets) / sizeof(u64))
 #define LOWEST_OCTAVE 10 // in units of 2^-30 s
-
-struct totals_key {
-	u32 sequence;
-	u16 queue;
-	u16 operation;
-	u32 cpu;
-};
-
-struct histogram {
-	u64 sum_ns;
-	u64 buckets[BUCKETS];
-};
-
-struct totals {
-	u64 bytes;
-	u64 errors;
-	u64 depth_sum;
-	struct histogram queue_time, device_time;
-};
 
 // A hardware queue completes on few CPUs, so this is far smaller than a per-CPU map.
 struct {

@@ -41,6 +41,13 @@ static __always_inline bool send(void *ring, void *record, u64 size)
 	return bpf_ringbuf_output(ring, record, size, wake) == 0;
 }
 
+static __always_inline bool send_on_this_cpu(void *record, u64 size)
+{
+	u32 index = bpf_get_smp_processor_id() & settings.ring_mask;
+	void *ring = bpf_map_lookup_elem(&cpu_rings, &index);
+	return ring && send(ring, record, size);
+}
+
 #define SAMPLE_ONE_IN 64
 
 static __always_inline void send_io(struct io_record *io)
@@ -61,14 +68,6 @@ static __always_inline void send_io(struct io_record *io)
 			return;
 	}
 	u64 size = io->flags & IO_CONTEXT ? sizeof(*io) : sizeof(*io) - sizeof(io->context);
-	bool sent;
-	if (ordered) {
-		sent = send(&ordered_ring, io, size);
-	} else {
-		u32 index = bpf_get_smp_processor_id() & settings.ring_mask;
-		void *ring = bpf_map_lookup_elem(&cpu_rings, &index);
-		sent = ring && send(ring, io, size);
-	}
-	if (!sent)
+	if (!(ordered ? send(&ordered_ring, io, size) : send_on_this_cpu(io, size)))
 		count_loss(LOSS_RING_FULL);
 }

@@ -5,6 +5,7 @@
 #include "files.h"
 #include "histograms.h"
 #include "slots.h"
+#include "unclaimed.h"
 
 #define MAX_MERGED_BIOS 1024
 #define BLK_STS_IOERR 10
@@ -125,6 +126,9 @@ int request_issued(u64 *arguments)
 	u64 key = key_of(request, operation);
 	if (!key)
 		return 0;
+	u32 number = request->mq_hctx->queue_num;
+	struct queue *queue = find_queue(disk, number);
+	prefetch_queue(queue);
 	struct slot *slot = find_slot(key);
 	if (!slot) {
 		adopt(key, operation);
@@ -141,8 +145,6 @@ int request_issued(u64 *arguments)
 			slot->issue_ns = bpf_ktime_get_ns();
 		return 0;
 	}
-	u32 number = request->mq_hctx->queue_num;
-	struct queue *queue = find_queue(disk, number);
 	if (request->rq_flags & settings.rqf_flush_seq && operation != REQ_OP_FLUSH &&
 	    request->bio->bi_opf & settings.req_preflush)
 		send_flush_wait(slot, queue);
@@ -182,17 +184,18 @@ __noinline int take_merged_bio(struct bio_walk *walk, struct io_record *io)
 	    (owner->flags & io->flags & IO_CONTEXT && owner->context.span_id != io->context.span_id)) {
 		io->flags |= IO_SHARED;
 		io->size -= walk->bytes_left;
-		send_io(io);
+		if (!tally_if_unclaimed(io))
+			send_io(io);
 		set_owner(io, owner);
 		io->sector = BPF_CORE_READ(bio, bi_iter.bi_sector);
 		io->size = walk->bytes_left;
-		io->file = 0;
+		FILE_OF(io) = 0;
 		note_file(io, walk->bio);
 	} else {
 		if (owner->submit_ns < io->submit_ns)
 			io->submit_ns = owner->submit_ns;
-		if (io->file && !is_same_file((u64)previous, walk->bio, io->volume))
-			io->file = 0;
+		if (FILE_OF(io) && !is_same_file((u64)previous, walk->bio, io->volume))
+			FILE_OF(io) = 0;
 	}
 	release_slot(slot);
 	return true;
@@ -203,7 +206,7 @@ __noinline int send_merged(struct io_record *io, u64 first_bio, u32 bytes)
 	struct bio_walk walk = { first_bio, bytes };
 	for (u32 i = 0; i < MAX_MERGED_BIOS && take_merged_bio(&walk, io); i++) {
 	}
-	if (io)
+	if (io && !tally_if_unclaimed(io))
 		send_io(io);
 	return 0;
 }
@@ -281,6 +284,8 @@ int request_completed(u64 *arguments)
 		complete_partly(key, bytes, status);
 		return 0;
 	}
+	prefetch_slot(key);
+	prefetch_queue(find_queue(disk, request->mq_hctx->queue_num));
 	struct io_record io = {
 		.operation = operation,
 		.status = status,
@@ -305,7 +310,9 @@ int request_completed(u64 *arguments)
 		io.flags |= settings.sidecar ? IO_HIDDEN : 0;
 	}
 	bool only_flushes = operation == REQ_OP_WRITE && !size;
-	if (disk->is_nvme && !only_flushes && (io.issue_ns || status))
+	bool is_merged = address_of(request->biotail) != key && !is_passthrough(operation);
+	bool is_tallied = settings.rows && !is_merged && size && tally_if_unclaimed(&io);
+	if (disk->is_nvme && !only_flushes && !is_tallied && (io.issue_ns || status))
 		read_nvme(address_of(request), &io);
 	if (settings.histograms)
 		add_to_totals(&io, disk->sequence);
@@ -322,10 +329,10 @@ int request_completed(u64 *arguments)
 			note_slow_part(slot, &io);
 			send_io(&io);
 		}
-	} else {
+	} else if (!is_tallied) {
 		note_slow_part(slot, &io);
 		note_file(&io, key);
-		if (address_of(request->biotail) != key && !is_passthrough(operation))
+		if (is_merged)
 			send_merged(&io, key, size);
 		else
 			send_io(&io);

@@ -148,12 +148,14 @@ int wait_woken(u64 *arguments)
 {
 	struct task_struct *current = bpf_get_current_task_btf(), *task = (void *)arguments[0];
 	struct cpu_waits *cpu = this_cpu();
-	if (!cpu)
+	struct waiter *waker = find_waiter(current->pid);
+	if (!cpu || !(has_marks(cpu) || (waker && waker->may_pass_on)))
 		return 0;
 	// In an interrupt the running thread is a passer-by, which is what stops timers and packets.
 	bool in_task = is_task_context(arguments, current);
 	struct completion_mark *mark = in_task ? &cpu->in_task : &cpu->in_interrupt;
-	struct waiter *waker = in_task ? find_waiter(current->pid) : NULL;
+	if (!in_task)
+		waker = NULL;
 	if (!mark->left_ns && !(waker && waker->may_pass_on))
 		return 0;
 

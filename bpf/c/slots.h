@@ -44,6 +44,21 @@ static __always_inline struct slot *slot_at(u64 key, u32 probe)
 	return bpf_map_lookup_elem(&slots, &index);
 }
 
+// Another CPU has often written a slot or a queue last. BPF cannot prefetch, but a store to a spare
+// byte fetches the cache line while the program goes on with other work.
+static __always_inline void prefetch_slot(u64 key)
+{
+	struct slot *slot = slot_at(key, 0);
+	if (slot)
+		READ_ONCE(slot->unused[0]) = 0;
+}
+
+static __always_inline void prefetch_queue(struct queue *queue)
+{
+	if (queue)
+		READ_ONCE(queue->unused) = 0;
+}
+
 // The probe sequence of `key`, from its second step: kept out of line, as it is seldom needed.
 __noinline int find_probe(u64 key)
 {

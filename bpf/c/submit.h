@@ -123,6 +123,7 @@ int bio_queued(u64 *arguments)
 	struct disk *disk = disk_of_bio(bio);
 	if (!disk)
 		return 0;
+	prefetch_slot(address_of(bio));
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct thread *thread = current_thread(task);
 	if (thread && thread->idle_since_force)

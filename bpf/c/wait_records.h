@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: (MIT OR GPL-2.0-only)
-// What the probe reports about waits. src/waits/records.rs has the same layouts.
+// What the probe reports about waits. The structs are declared in src/waits/records.rs.
 #pragma once
 #include "output.h"
 
@@ -12,38 +12,6 @@ enum wait_flags {
 	WAIT_MULTIPLEXED = 1 << 3, // others had requests in flight on the connection
 	WAIT_INTERLEAVED = 1 << 4, // the thread has read other sockets since this one
 	WAIT_SAME_HOST = 1 << 5, // the peer is certainly on this host
-};
-
-// A place in one direction of a connection, which both ends name alike.
-struct stream_place {
-	u64 stream; // the initial sequence numbers, or the address of the reading unix socket
-	u32 sequence;
-	u32 is_unix;
-};
-
-// A slow wait for the bytes at `place`.
-struct reception {
-	u64 from_ns, until_ns;
-	struct stream_place place;
-};
-
-struct wait_record {
-	u8 kind;
-	u8 unused;
-	u16 flags;
-	u32 thread; // zero if it is hidden
-	u32 tid; // in the initial PID namespace: only ties records together
-	u16 serving_port;
-	u16 peer_port;
-	u64 from_ns, until_ns;
-	u64 moment_ns; // when the request completed, or when a reply's request was read
-	u64 subject; // the disk, or the tid of the waker
-	u64 polled_ns; // when the sleeper was last idle
-	struct stream_place place;
-	struct reception upstream;
-	u32 peer[4];
-	char process_name[16];
-	struct span_context context;
 };
 
 // Apart from the others, so that a storm of waits costs no I/O.

@@ -10,24 +10,34 @@ use crate::records::{Plain, plain};
 
 plain! {
     pub(crate) struct Control: 16 {
+        /// A change makes threads introduce themselves again.
         pub thread_epoch: u32,
+        /// A change makes threads look up their context location again.
         pub context_epoch: u32,
         pub nvme_retries_offset: u16,
         pub nvme_status_offset: u16,
+        /// Of `m_super` in `struct xfs_mount`.
         pub xfs_super_offset: u16,
         pub has_obi: u16,
     }
 
     struct ProcessKey: 16 {
         pid: u64,
+        /// As in /proc/PID/stat, so that a reused pid does not match.
         start_ticks: u64,
     }
 
+    /// Where the threads of a process keep `otel_thread_ctx_v1`. For goroutines, the three offsets
+    /// are those that `read_goroutine_context` needs.
     struct RawLocation: 32 {
         model: u32,
+        /// A thread that has never published works for others, and cannot say for whom.
         has_pool: u32,
+        /// From the thread pointer, or in the module's block.
         offset: i64,
+        /// From the thread pointer.
         dtv_pointer: i64,
+        /// From the start of the DTV.
         dtv_entry: i64,
     }
 }

@@ -48,13 +48,16 @@ pub struct LoadError {
 }
 
 plain! {
+    /// Fixed before loading, so the verifier removes what is switched off.
     struct Settings: 2136 {
         threshold_ns: u64,
+        /// Zero if waits are not followed.
         wait_threshold_ns: u64,
         pid_namespace: u32,
         wake_bytes: u32,
         ring_mask: u32,
         prefix_count: u32,
+        /// This and the next are bits that move between kernels.
         req_sync: u32,
         req_meta: u32,
         req_idle: u32,
@@ -70,8 +73,10 @@ plain! {
         histograms: u8,
         follow_io_workers: u8,
         jiffy_ns: u32,
+        /// Its index among the arguments of `balance_dirty_pages`.
         pause_argument: u64,
-        prefixes: [[u8; 32]; MAX_PREFIXES],
+        /// A disk whose name starts with one of these is traced until user space has looked at it.
+        prefixes: [[u8; 32]; MAX_PREFIXES], // char in C
     }
 }
 

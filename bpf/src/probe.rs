@@ -34,11 +34,18 @@ const OBI_MAP: &str = "/sys/fs/bpf/otel/traces_ctx_v1";
 
 plain! {
     struct DiskState: 16 {
+        /// Tells apart the disks that have held this queue id.
         sequence: u64,
         first_queue: u32,
         queue_count: u16,
         mode: u8,
         is_nvme: u8,
+    }
+
+    struct UnclaimedThread: 8 {
+        thread: u32,
+        /// A request that takes this long is still reported.
+        below_ns: u32,
     }
 }
 
@@ -350,6 +357,29 @@ impl Probe {
             let state = DiskState { mode: mode as u8, ..state };
             let _ = disks.update(&key, state.bytes(), MapFlags::ANY);
         }
+    }
+
+    /// Has the requests of `thread` that succeed in less than `below` reported only as
+    /// [tallies](crate::records::RecordFlags::TALLY), but for a sample. Zero ends that.
+    pub fn leave_in_kernel(&self, thread: u32, below: Duration) {
+        let Ok(threads) = map(&self.object, "unclaimed") else { return };
+        let key = (thread / 2 % threads.max_entries()).to_ne_bytes();
+        let Ok(Some(holder)) = threads.lookup(&key, MapFlags::ANY) else { return };
+        let entry = match below.as_nanos().try_into().unwrap_or(u32::MAX) {
+            0 if UnclaimedThread::read(&holder).thread != thread => return,
+            0 => UnclaimedThread::default(),
+            below_ns => UnclaimedThread { thread, below_ns },
+        };
+        let _ = threads.update(&key, entry.bytes(), MapFlags::ANY);
+    }
+
+    /// The tallies that the probe has begun and not sent. It sends each when it begins the next.
+    pub fn unsent_tallies(&self) -> Vec<IoRecord> {
+        let Ok(tallies) = map(&self.object, "tallies") else { return Vec::new() };
+        let of_cpus =
+            |index: u32| tallies.lookup_percpu(&index.to_ne_bytes(), MapFlags::ANY).ok()?;
+        let all = (0..tallies.max_entries()).filter_map(of_cpus).flatten();
+        all.map(|tally| IoRecord::read(&tally)).filter(|tally| tally.thread != 0).collect()
     }
 
     /// Makes every thread send a [`ThreadRecord`] before its next I/O.

@@ -1,4 +1,4 @@
-//! What the probe and user space exchange. `c/records.h` has the same layouts.
+//! What the probe and user space exchange.
 
 use deepspan_core::data::io::{Operation, Origin};
 use deepspan_core::data::{SpanContext, SpanId, TraceId};
@@ -26,7 +26,8 @@ pub(crate) unsafe trait Plain: Sized {
     }
 }
 
-/// Declares structs that the probe shares, each with its size and a test against its layout in C.
+/// Declares structs that the probe shares, each with its size. `build/c_layouts.rs` writes them as C,
+/// and a test for each checks what the C compiler made of that.
 macro_rules! plain {
     ($($(#[$meta:meta])* $visibility:vis struct $name:ident: $size:literal {
         $($(#[$field_meta:meta])* $field_visibility:vis $field:ident: $type:ty,)*
@@ -82,6 +83,10 @@ bitflags::bitflags! {
         const FAILED_OVER = 1 << 7;
         /// Still in flight at `complete_ns`. See [`Probe::report_hung`](crate::Probe::report_hung).
         const UNFINISHED = 1 << 8;
+        /// Most I/O of its thread stays in the kernel. See [`Probe::leave_in_kernel`](crate::Probe::leave_in_kernel).
+        const UNCLAIMED = 1 << 9;
+        /// Not a request, but the sum of `depth` requests that stayed there.
+        const TALLY = 1 << 10;
     }
 }
 
@@ -89,9 +94,9 @@ plain! {
     /// A span's ids, as a thread published them.
     pub struct RawContext: 24 {
         /// In the byte order of OTLP.
-        pub trace_id: [u8; 16],
+        pub trace_id: [u8; 16], // u64 in C
         /// All zero if the thread was outside any span.
-        pub span_id: [u8; 8],
+        pub span_id: [u8; 8], // u64 in C
     }
 
     /// A completed request, or one owner's part of a merged request. Times are monotonic.
@@ -122,7 +127,7 @@ plain! {
         /// The requests in flight on that queue at issue, itself included.
         pub depth: u16,
         /// Which fields are known, and what is special about it.
-        pub flags: RecordFlags,
+        pub flags: RecordFlags, // u16 in C
         /// The id that the driver gave the command. Valid with [`RecordFlags::NVME`].
         pub nvme_command_id: u16,
         /// Zero for success. Valid with [`RecordFlags::NVME`].
@@ -159,9 +164,9 @@ plain! {
         /// The base of its thread-local storage. Zero if unknown.
         pub thread_pointer: u64,
         /// The kernel's name for the thread. Read it with [`text`].
-        pub comm: [u8; 16],
+        pub comm: [u8; 16], // u64 in C
         /// The name of its nearest cgroup that holds a container id.
-        pub cgroup: [u8; 256],
+        pub cgroup: [u8; 256], // char in C
     }
 
     /// Precedes the first I/O of a disk. A later disk may take over its number.
@@ -175,7 +180,7 @@ plain! {
         /// Unique since boot.
         pub sequence: u64,
         /// The kernel's name for it, such as `nvme0n1`. Read it with [`text`].
-        pub name: [u8; 32],
+        pub name: [u8; 32], // char in C
     }
 
     /// Precedes the slow I/O of a file. A later file may take over its number.
@@ -185,14 +190,15 @@ plain! {
         /// The number that [`IoRecord::file`] gives for this file.
         pub file: u16,
         unused: u32,
-        names: [u8; 256],
+        /// Innermost first, each ended by a zero, and then an empty one.
+        names: [u8; 256], // char in C
     }
 
     /// A step in a thread's wait for a journal.
     pub struct SyncRecord: 56 {
         kind: u8,
         step: u8,
-        flags: RecordFlags,
+        flags: RecordFlags, // u16 in C
         /// Who gets the credit.
         pub thread: u32,
         /// Who waits, which differs for an io_uring worker.

@@ -75,7 +75,6 @@ impl Hook {
             }
             Self::Signals => &[("wait_signalled", "signal_deliver")],
             Self::WorkItems => &[
-                ("wait_work_ended", "workqueue_execute_end"),
                 ("wait_work_started", "workqueue_execute_start"),
                 ("wait_work_queued", "workqueue_queue_work"),
             ],

@@ -1,4 +1,4 @@
-//! What the probe reports about waits. `c/wait_records.h` has the same layouts.
+//! What the probe reports about waits.
 
 use std::net::{Ipv6Addr, SocketAddr};
 
@@ -52,7 +52,7 @@ plain! {
         kind: u8,
         unused: u8,
         /// How the thread waited, and whether it published a span.
-        pub flags: WaitFlags,
+        pub flags: WaitFlags, // u16 in C
         /// The number in a [`ThreadRecord`](crate::records::ThreadRecord), or zero.
         pub thread: u32,
         /// In the initial PID namespace. It only ties records together.
@@ -64,7 +64,9 @@ plain! {
         pub from_ns: u64,
         /// When the sleep or the call ended, or when the reply was sent.
         pub until_ns: u64,
+        /// When the request completed, or when a reply's request was read.
         moment_ns: u64,
+        /// The disk, or the tid of the waker.
         subject: u64,
         /// When a sleeper last fell asleep polling.
         pub polled_ns: u64,
@@ -72,9 +74,9 @@ plain! {
         pub place: StreamPlace,
         /// For a reply, the receive that it had waited for.
         pub upstream: Reception,
-        peer: [u8; 16],
+        peer: [u8; 16], // u32 in C
         /// For a reply, the kernel's name for the server's process.
-        pub process_name: [u8; 16],
+        pub process_name: [u8; 16], // char in C
         context: RawContext,
     }
 }

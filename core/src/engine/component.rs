@@ -88,6 +88,12 @@ pub trait Processor: Send + Sync + 'static {
     /// Takes the probe's waits. Called only if this [`joins_rows`](Self::joins_rows).
     fn take_waits(&self, _waits: &Waits, _now: Now) {}
 
+    /// The time below which this would drop successful I/O of the process `pid`, because no trace
+    /// can claim it. Called only if this [`joins_rows`](Self::joins_rows).
+    fn unclaimed_below(&self, _pid: u32) -> Duration {
+        Duration::ZERO
+    }
+
     /// How often to call [`tick`](Self::tick).
     fn tick_interval(&self) -> Option<Duration> {
         None

@@ -1,6 +1,7 @@
 //! How one stage hands a batch to the next.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::ComponentId;
 use crate::data::wait::Waits;
@@ -59,6 +60,12 @@ pub trait Consumer: Send + Sync + 'static {
 
     /// Hands `waits` to the first join on each way on, past the stages before it.
     fn offer_waits(&self, _waits: &Waits) {}
+
+    /// The time below which successful I/O of the process `pid` would be dropped unseen by every
+    /// way on from here, because no trace can claim it.
+    fn unclaimed_below(&self, _pid: u32) -> Duration {
+        Duration::ZERO
+    }
 }
 
 /// The rest of the pipeline.
@@ -118,6 +125,11 @@ impl Next {
     /// See [`Consumer::follows_waits`].
     pub fn follows_waits(&self) -> bool {
         self.consumer.follows_waits()
+    }
+
+    /// See [`Consumer::unclaimed_below`].
+    pub fn unclaimed_below(&self, pid: u32) -> Duration {
+        self.consumer.unclaimed_below(pid)
     }
 
     /// See [`Consumer::offer_waits`].

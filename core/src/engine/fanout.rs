@@ -1,6 +1,7 @@
 //! One stage feeding several.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::link::Wire;
 use super::{Consumer, Needs, Next};
@@ -53,6 +54,10 @@ impl Consumer for FanOut {
 
     fn follows_waits(&self) -> bool {
         self.0.iter().any(Next::follows_waits)
+    }
+
+    fn unclaimed_below(&self, pid: u32) -> Duration {
+        self.0.iter().map(|branch| branch.unclaimed_below(pid)).min().unwrap_or_default()
     }
 
     fn offer_waits(&self, waits: &Waits) {

@@ -1,5 +1,7 @@
 //! A receiver's way into its pipelines.
 
+use std::time::Duration;
+
 use super::{Confirmation, Context, Next, ProfileRelay};
 use crate::data::wait::Waits;
 use crate::data::{Ack, Batch, Refusal, Signal, Until};
@@ -85,6 +87,11 @@ impl Intake {
     /// Hands the probe's waits to the joins of the pipelines.
     pub fn offer_waits(&self, waits: &Waits) {
         self.next.offer_waits(waits);
+    }
+
+    /// See [`Consumer::unclaimed_below`](super::Consumer::unclaimed_below).
+    pub fn unclaimed_below(&self, pid: u32) -> Duration {
+        self.next.unclaimed_below(pid)
     }
 
     fn count(&self, items: usize, result: Result<(), Refusal>) -> Result<(), Refusal> {

@@ -1,6 +1,7 @@
 //! The way out of a receiver or a processor, which a reload can lead somewhere else.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
@@ -153,6 +154,10 @@ impl Consumer for Link {
 
     fn follows_waits(&self) -> bool {
         self.route.read().wire.follows_waits
+    }
+
+    fn unclaimed_below(&self, pid: u32) -> Duration {
+        self.route.read().wire.next.unclaimed_below(pid)
     }
 
     fn offer_waits(&self, waits: &Waits) {

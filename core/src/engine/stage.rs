@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::MissedTickBehavior;
@@ -61,8 +62,7 @@ impl Stage {
         if let Some(period) = self.processor.tick_interval() {
             let stage = self.clone();
             self.ticker.spawn(async move {
-                let mut ticks =
-                    tokio::time::interval(period.max(std::time::Duration::from_millis(1)));
+                let mut ticks = tokio::time::interval(period.max(Duration::from_millis(1)));
                 ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
                 while stage.stopping.run_until_cancelled(ticks.tick()).await.is_some() {
                     // A panic is logged by its hook. Ending the ticks would strand all held data.
@@ -156,6 +156,14 @@ impl Consumer for Stage {
 
     fn follows_waits(&self) -> bool {
         self.processor.joins_rows() || self.next.follows_waits()
+    }
+
+    fn unclaimed_below(&self, pid: u32) -> Duration {
+        if self.processor.joins_rows() {
+            self.processor.unclaimed_below(pid)
+        } else {
+            self.next.unclaimed_below(pid)
+        }
     }
 
     fn offer_waits(&self, waits: &Waits) {

@@ -127,6 +127,14 @@ impl Processor for IoJoin {
         remote.report(reports, now);
     }
 
+    fn unclaimed_below(&self, pid: u32) -> Duration {
+        let has_joined = self.store.with_process(pid, |state| state.service.is_some());
+        if has_joined == Some(true) || self.waits.lock().sends_spans(pid) {
+            return Duration::ZERO;
+        }
+        self.settings.slow_threshold.0
+    }
+
     fn tick_interval(&self) -> Option<Duration> {
         Some(TICK)
     }

@@ -13,7 +13,9 @@ mod places;
 mod reader;
 mod restart;
 mod rows;
+mod tallies;
 mod threads;
+mod unclaimed;
 mod waits;
 
 use std::sync::Arc;
@@ -47,6 +49,8 @@ struct Config {
     required: bool,
     /// Faster requests that succeed are left in the kernel.
     min_latency: GoDuration,
+    /// False sends the join every request, also of busy processes that have sent no spans.
+    skip_unclaimed: bool,
     /// Nothing faster is an outlier.
     outlier_floor: GoDuration,
     buffer_size_mib: Option<u32>,
@@ -85,6 +89,7 @@ impl Default for Config {
             devices: vec!["nvme*".into()],
             required: true,
             min_latency: GoDuration(Duration::ZERO),
+            skip_unclaimed: true,
             outlier_floor: GoDuration(Duration::from_millis(1)),
             buffer_size_mib: None,
             collection_interval: GoDuration(Duration::from_secs(10)),
@@ -147,6 +152,17 @@ impl Setup {
         let is_wanted = waits.enabled && self.traces.as_ref().is_some_and(Intake::follows_waits);
         // A faster request has no row to show.
         is_wanted.then_some(waits.threshold.0.max(min_latency.0))
+    }
+
+    /// A request that takes this long is always reported, as it may be an outlier or be waited for.
+    fn always_reported_from(&self) -> Duration {
+        let Config { skip_unclaimed, min_latency, outlier_floor, .. } = &self.config;
+        // `min_latency` thins out all threads, and by its own rule.
+        if !skip_unclaimed || min_latency.ns() > 0 {
+            return Duration::ZERO;
+        }
+        let slow = Duration::from_nanos(neighbours::ALWAYS_SLOW_NS);
+        outlier_floor.0.min(slow).min(self.wait_threshold().unwrap_or(slow))
     }
 
     fn load(&self) -> Result<Reader> {

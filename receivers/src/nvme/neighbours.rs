@@ -6,8 +6,10 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::hash::Hash;
+use std::ops::Range;
 
 use deepspan_bpf::fabric::Watch;
+use deepspan_bpf::records::IoRecord;
 use deepspan_core::data::attributes::put_on_span as put;
 use deepspan_core::data::fields::array_value;
 use deepspan_core::data::io::{IoFlags, IoRow, keys};
@@ -20,7 +22,7 @@ use super::disks::Disks;
 use super::threads::Threads;
 
 /// Slow by any standard, even where steady interference has made it normal.
-const ALWAYS_SLOW_NS: u64 = 10_000_000;
+pub(super) const ALWAYS_SLOW_NS: u64 = 10_000_000;
 pub(super) const HOLD_NS: u64 = 40_000_000;
 const MAX_HELD: usize = 8192;
 const HISTORY: usize = 32_768;
@@ -40,6 +42,8 @@ struct Note {
     thread: u32,
     size: u32,
     queue: u16,
+    /// More than one for a tally.
+    requests: u16,
 }
 
 #[derive(Default)]
@@ -53,19 +57,39 @@ pub(super) struct History {
 impl History {
     #[inline]
     pub fn note(&mut self, row: &IoRow, thread: u32) {
-        if self.notes.len() == HISTORY {
-            self.forgotten_ns = self.notes.pop_front().map_or(0, |note| note.horizon_ns);
-        }
-        self.horizon_ns = self.horizon_ns.max(row.complete_ns());
-        self.notes.push_back(Note {
+        self.push(Note {
             submit_ns: row.submit_ns,
             complete_ns: row.complete_ns(),
-            horizon_ns: self.horizon_ns,
+            horizon_ns: 0,
             trace_id: row.source.context.map(|context| context.trace_id).unwrap_or_default(),
             thread,
             size: row.size,
             queue: row.hardware_queue,
+            requests: 1,
         });
+    }
+
+    /// Notes requests that stayed in the kernel. `during` is their time by the wall clock.
+    pub fn note_tally(&mut self, tally: &IoRecord, during: Range<u64>) {
+        self.push(Note {
+            submit_ns: during.start,
+            complete_ns: during.end,
+            horizon_ns: 0,
+            trace_id: TraceId::default(),
+            thread: tally.thread,
+            size: tally.size,
+            queue: tally.queue,
+            requests: tally.depth,
+        });
+    }
+
+    #[inline]
+    fn push(&mut self, note: Note) {
+        if self.notes.len() == HISTORY {
+            self.forgotten_ns = self.notes.pop_front().map_or(0, |note| note.horizon_ns);
+        }
+        self.horizon_ns = self.horizon_ns.max(note.complete_ns);
+        self.notes.push_back(Note { horizon_ns: self.horizon_ns, ..note });
     }
 
     /// Frees the memory of a quiet disk, and starts again if the clock has stepped back.
@@ -205,7 +229,7 @@ fn describe(row: &IoRow, history: &History, threads: &Threads, out: &mut Vec<u8>
     let mut progress_ns = vec![row.submit_ns, complete_ns];
     for note in history.since(row).filter(overlaps) {
         progress_ns.push(note.complete_ns.min(complete_ns));
-        let load = Load { requests: 1, bytes: note.size.into() };
+        let load = Load { requests: note.requests.into(), bytes: note.size.into() };
         device.add(load);
         if note.queue == row.hardware_queue {
             queue.add(load);
@@ -283,6 +307,27 @@ mod tests {
     use deepspan_core::data::io::{IoSource, Operation};
 
     use super::*;
+
+    #[test]
+    fn a_tally_counts_as_its_requests_and_names_their_process() {
+        let (mut history, mut threads) = (History::default(), Threads::default());
+        let mut thread = deepspan_bpf::records::ThreadRecord::default();
+        (thread.thread, thread.pid) = (3, 77);
+        threads.meet(&thread);
+        let mut tally = IoRecord::default();
+        (tally.thread, tally.depth, tally.size) = (3, 40, 40 * 4096);
+        for during in [100..900, 1100..1500, 1500..1900, 5000..5400] {
+            history.note_tally(&tally, during);
+        }
+        let row =
+            IoRow { device_ns: 2000, ..IoRow::new(Default::default(), Operation::Read, 1000) };
+        let mut span = Vec::new();
+        describe(&row, &history, &threads, &mut span);
+        let get = |key| Attributes::new(&span, 9).get(key).unwrap().to_string();
+        assert_eq!(get(keys::NEIGHBOUR_PROCESS_PID), "[77]");
+        assert_eq!(get(keys::NEIGHBOUR_PROCESS_REQUESTS), "[80]");
+        assert_eq!(get(keys::NEIGHBOUR_BYTES), (80 * 4096).to_string());
+    }
 
     #[test]
     fn counts_exactly_the_overlapping_requests_in_any_order_of_arrival() {

@@ -18,6 +18,7 @@ use super::metrics::MetricsWriter;
 use super::neighbours::Neighbours;
 use super::places::Files;
 use super::rows::RowBuilder;
+use super::unclaimed::Unclaimed;
 use super::waits::WaitReader;
 
 /// The join waits for the watermark that each round sends.
@@ -59,6 +60,9 @@ pub(super) struct Reader {
     metrics: Option<MetricsWriter>,
     collection_interval: Duration,
     discovery: Discovery,
+    unclaimed: Unclaimed,
+    always_reported_from: Duration,
+    left_in_kernel: Counter,
 }
 
 impl Reader {
@@ -89,6 +93,12 @@ impl Reader {
             outlet: Outlet { intake: setup.traces.clone(), shed },
             counters: ProbeCounters::new(&setup.context),
             discovery,
+            unclaimed: Unclaimed::default(),
+            always_reported_from: setup.always_reported_from(),
+            left_in_kernel: setup.context.counter(
+                "deepspan_nvme_unclaimed_requests",
+                "Fast requests that stayed in the kernel, because no trace could claim them.",
+            ),
         }
     }
 
@@ -101,6 +111,7 @@ impl Reader {
                 scanned = Instant::now();
             }
             let complete = self.round(false);
+            self.review_busy_threads();
             if self.builder.threads.age() {
                 self.probe.reintroduce_threads();
             }
@@ -129,6 +140,25 @@ impl Reader {
         }
         self.count_losses();
         self.collect_metrics();
+    }
+
+    fn review_busy_threads(&mut self) {
+        let Self { probe, builder, outlet, unclaimed, always_reported_from, .. } = self;
+        self.left_in_kernel.add(std::mem::take(&mut builder.tallied));
+        let now_ns = builder.clock.kernel_now();
+        builder
+            .threads
+            .busy
+            .drain(..)
+            .for_each(|(thread, pid)| unclaimed.charge(thread, pid, now_ns));
+        let below = |pid| {
+            let unused = outlet.intake.as_ref().map(|intake| intake.unclaimed_below(pid));
+            unused.unwrap_or_default().min(*always_reported_from)
+        };
+        unclaimed.review(now_ns, below, |thread, below| {
+            builder.tallies.watch(now_ns);
+            probe.leave_in_kernel(thread, below)
+        });
     }
 
     fn count_losses(&mut self) {
@@ -161,6 +191,10 @@ impl Reader {
             }
         };
         let complete = has_all_waits & probe.drain_with_files(take, |file| files.meet(file));
+        if complete {
+            let unsent = builder.tallies.fetch(kernel_began_ns, || probe.unsent_tallies());
+            unsent.iter().for_each(|tally| builder.take_tally(tally));
+        }
         let mut rows = std::mem::take(&mut builder.rows);
         builder.journal.expire(if last { u64::MAX } else { began_ns }, &mut rows);
         neighbours.hold(&mut rows);

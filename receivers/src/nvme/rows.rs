@@ -11,6 +11,7 @@ use super::disks::Disks;
 use super::hung::Hung;
 use super::journal::{JournalWaits, Step};
 use super::places::{Files, NAMED_FROM_NS, Volumes};
+use super::tallies::Tallies;
 use super::threads::Threads;
 use super::waits::SlowRequests;
 
@@ -24,6 +25,9 @@ pub(super) struct RowBuilder {
     pub volumes: Volumes,
     /// Finished rows, for the caller to take.
     pub rows: Vec<IoRow>,
+    /// How many requests stayed in the kernel, for the caller to take.
+    pub tallied: usize,
+    pub tallies: Tallies,
     operations: Operations,
     min_latency_ns: u64,
     outlier_floor_ns: u64,
@@ -46,6 +50,8 @@ impl RowBuilder {
             hung: Hung::default(),
             volumes: Volumes::default(),
             rows: Vec::new(),
+            tallied: 0,
+            tallies: Tallies::default(),
             operations,
             min_latency_ns: config.min_latency.ns(),
             outlier_floor_ns: config.outlier_floor.ns(),
@@ -56,6 +62,11 @@ impl RowBuilder {
     #[inline]
     pub fn take(&mut self, event: Event<'_>, files: &Files) {
         match event {
+            Event::Io(tally) if tally.flags.contains(RecordFlags::TALLY) => {
+                if !self.tallies.was_fetched(tally) {
+                    self.take_tally(tally)
+                }
+            }
             Event::Io(record) => self.take_io(record, files),
             Event::Thread(record) => self.threads.meet(record),
             Event::Disk(record) => self.disks.meet(record),
@@ -112,7 +123,9 @@ impl RowBuilder {
         if total_ns >= self.outlier_floor_ns && baseline.is_slow(total_ns) {
             row.flags |= IoFlags::OUTLIER;
         }
-        if self.min_latency_ns == 0 || record.flags.contains(RecordFlags::SAMPLED) {
+        let is_one_of_all =
+            self.min_latency_ns == 0 && !record.flags.contains(RecordFlags::UNCLAIMED);
+        if is_one_of_all || record.flags.contains(RecordFlags::SAMPLED) {
             baseline.learn(total_ns);
         }
         if record.flags.contains(RecordFlags::IN_SYNC) {
@@ -132,6 +145,17 @@ impl RowBuilder {
         } else {
             self.rows.push(row);
         }
+    }
+
+    pub fn take_tally(&mut self, tally: &IoRecord) {
+        self.tallies.watch(tally.complete_ns);
+        let Some(disk) = self.disks.traced(tally.disk) else { return };
+        disk.history.note_tally(
+            tally,
+            self.clock.wall(tally.submit_ns)..self.clock.wall(tally.complete_ns),
+        );
+        self.threads.count_tallied(tally.thread, tally.depth.into());
+        self.tallied += usize::from(tally.depth);
     }
 
     fn take_sync(&mut self, record: &SyncRecord) {

@@ -7,6 +7,8 @@ use deepspan_core::data::SpanContext;
 use deepspan_core::data::io::{Device, IoSource, Process, Task};
 use foldhash::HashMap;
 
+use super::unclaimed::STEP;
+
 /// Threads are forgotten a generation at a time; those that are still alive come back.
 const GENERATION: usize = 16_384;
 /// How many of its latest sources a thread keeps for reuse.
@@ -15,12 +17,27 @@ const SOURCES: usize = 4;
 struct Thread {
     task: Arc<Task>,
     sources: Vec<Arc<IoSource>>,
+    /// Since it was last listed as busy.
+    requests: u64,
+}
+
+impl Thread {
+    #[inline]
+    fn count(&mut self, number: u32, requests: u64, busy: &mut Vec<(u32, u32)>) {
+        self.requests += requests;
+        while self.requests >= STEP {
+            self.requests -= STEP;
+            busy.push((number, self.task.process.pid));
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Threads {
     current: HashMap<u32, Thread>,
     previous: HashMap<u32, Thread>,
+    /// A thread and its pid, for each [`STEP`] of requests. For the caller to take.
+    pub busy: Vec<(u32, u32)>,
 }
 
 impl Threads {
@@ -40,7 +57,10 @@ impl Threads {
             comm: text(&record.comm),
             is_kernel_thread: record.is_kernel_thread != 0,
         };
-        self.current.insert(record.thread, Thread { task: Arc::new(task), sources: Vec::new() });
+        self.current.insert(
+            record.thread,
+            Thread { task: Arc::new(task), sources: Vec::new(), requests: 0 },
+        );
     }
 
     /// Returns true if it started a new generation, which living threads must be asked to join.
@@ -56,7 +76,16 @@ impl Threads {
         Some(&self.current.get(&number).or_else(|| self.previous.get(&number))?.task)
     }
 
-    /// None if the thread is unknown.
+    /// Counts requests of a thread that have no record of their own.
+    pub fn count_tallied(&mut self, number: u32, requests: u64) {
+        if let Some(thread) =
+            self.current.get_mut(&number).or_else(|| self.previous.get_mut(&number))
+        {
+            thread.count(number, requests, &mut self.busy);
+        }
+    }
+
+    /// For one more request of the thread. None if the thread is unknown.
     #[inline]
     pub fn source(
         &mut self,
@@ -65,6 +94,7 @@ impl Threads {
         context: Option<SpanContext>,
     ) -> Option<Arc<IoSource>> {
         let thread = self.current.get_mut(&number).or_else(|| self.previous.get_mut(&number))?;
+        thread.count(number, 1, &mut self.busy);
         let same_device = |source: &Arc<IoSource>| Arc::ptr_eq(&source.device, device);
         let found = thread.sources.iter().position(same_device);
         if let Some(index) = found.filter(|&index| thread.sources[index].context == context) {

@@ -23,7 +23,11 @@ fn with_metrics(disk: &ScratchDisk, settings: &str) -> Collector {
 }
 
 /// From the one collection, at shutdown.
-fn histogram(collector: &Collector, name: &str, operation: &str) -> ExponentialHistogramDataPoint {
+pub(super) fn histogram(
+    collector: &Collector,
+    name: &str,
+    operation: &str,
+) -> ExponentialHistogramDataPoint {
     let payload = read_export(&collector.path("metrics.json"), Signal::Metrics);
     let request = ExportMetricsServiceRequest::decode(&payload.bytes()[..]).unwrap();
     let metrics = &request.resource_metrics[0].scope_metrics[0].metrics;

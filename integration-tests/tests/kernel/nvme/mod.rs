@@ -3,6 +3,7 @@
 mod metrics;
 mod owners;
 mod requests;
+mod unclaimed;
 
 use std::process::Command;
 
