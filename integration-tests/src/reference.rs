@@ -50,9 +50,13 @@ fn go_build(name: &str, module: &str, package: &str, sources: &[&str], flags: &[
     built.join(name)
 }
 
-/// The reference Collector. It needs Go.
+/// The reference Collector. It needs Go. `scripts/go` leaves it unoptimised, which will do for
+/// tests; benchmarks are release builds, and get it as users do.
 pub fn binary() -> PathBuf {
-    go_program("reference", "reference", ".", &["main.go"])
+    if cfg!(debug_assertions) {
+        return go_program("reference", "reference", ".", &["main.go"]);
+    }
+    go_build("optimised-reference", "reference", ".", &["main.go"], &["-gcflags=all="])
 }
 
 /// Starts the reference on exactly `config`, as [`Collector::start`] starts deepspan.

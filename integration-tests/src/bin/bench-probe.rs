@@ -40,11 +40,19 @@ mod bench {
 
     const METRICS: &str = "    metrics: {receivers: [nvme], exporters: [nop]}";
     /// A name, and unless deepspan is left out, the receiver's settings and further pipelines.
-    const CASES: [(&str, Option<(&str, &str)>); 5] = [
+    const CASES: [(&str, Option<(&str, &str)>); 7] = [
         ("no probe", None),
         ("probe on another disk", Some(("devices: [DISK0]", ""))),
         ("traces", Some(("devices: [DISK]", ""))),
         ("traces and metrics", Some(("devices: [DISK]", METRICS))),
+        (
+            "the same, `skip_unclaimed: false`",
+            Some(("devices: [DISK], skip_unclaimed: false", METRICS)),
+        ),
+        (
+            "the same, `waits::enabled: false`",
+            Some(("devices: [DISK], waits: {enabled: false}", METRICS)),
+        ),
         ("the same, `min_latency: 5ms`", Some(("devices: [DISK], min_latency: 5ms", METRICS))),
     ];
     const COLUMNS: [(&str, usize); 7] = [

@@ -26,6 +26,16 @@ pub enum Work {
     Edit,
 }
 
+impl Work {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Forward => "forward",
+            Self::Sample { .. } => "sample",
+            Self::Edit => "edit",
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Case {
     pub work: Work,
@@ -79,10 +89,9 @@ pub fn idle() -> Case {
 impl Case {
     pub fn name(&self) -> String {
         let work = match self.work {
-            Work::Forward => "forward".to_owned(),
             Work::Sample { window } if self.is_stored => format!("stored-{window}s"),
             Work::Sample { window } => format!("sample-{window}s"),
-            Work::Edit => "edit".to_owned(),
+            work => work.name().to_owned(),
         };
         let Self { compression, spans_per_request, connections, .. } = self;
         let threads = self.threads.map(|threads| format!("/t{threads}")).unwrap_or_default();

@@ -21,7 +21,7 @@ use deepspan_integration_tests::{reference, rig};
 use crate::cases::{Case, Work};
 use crate::load::Load;
 use crate::sink::Sink;
-use crate::subject::{Running, Subject};
+use crate::subject::Subject;
 use crate::targets::Results;
 
 const IDLE_PERIOD: Duration = Duration::from_secs(20);
@@ -43,7 +43,8 @@ struct Options {
     #[arg(long, conflicts_with = "reference")]
     no_reference: bool,
     /// Another collector, as a shell command in which {config}, {grpc_port}, {http_port},
-    /// {backend_port}, {protocol} and {compression} are filled in
+    /// {backend_port}, {work}, {protocol} and {compression} are filled in. To skip a case, it exits
+    /// with success
     #[arg(long, value_name = "NAME=COMMAND")]
     peer: Vec<String>,
     /// Be the byte relay, from one port to another
@@ -86,11 +87,12 @@ fn main() -> Result<()> {
     let mut results = Results::new();
     for case in cases::all().into_iter().filter(|case| is_wanted(&case.name())) {
         let case = Case { speed: options.speed.into(), ..case };
-        let medians = compare(&runtime, &case, &subjects, options.rounds)?;
-        let names = subjects.iter().map(|subject| (case.name(), subject.name().to_owned()));
-        results.extend(names.zip(medians));
+        for (subject, median) in compare(&runtime, &case, &subjects, options.rounds)? {
+            results.insert((case.name(), subject.to_owned()), median);
+        }
     }
-    targets::report(&results);
+    let peers = subjects.iter().filter(|subject| matches!(subject, Subject::Peer { .. }));
+    targets::report(&results, &peers.map(Subject::name).collect::<Vec<_>>());
     if is_wanted("recovery") {
         recovery::report(options.rounds)?;
     }
@@ -108,30 +110,31 @@ fn main() -> Result<()> {
 }
 
 /// Subjects take turns within each round, so that a slow spell of the machine hits them alike.
-fn compare(
+fn compare<'a>(
     runtime: &tokio::runtime::Runtime,
     case: &Case,
-    subjects: &[Subject],
+    subjects: &'a [Subject],
     rounds: usize,
-) -> Result<Vec<Measurement>> {
+) -> Result<Vec<(&'a str, Measurement)>> {
     let load = Load::generate(case)?;
     let mut runs: Vec<Vec<Measurement>> = subjects.iter().map(|_| Vec::new()).collect();
     for _ in 0..rounds {
         for (subject, runs) in subjects.iter().zip(&mut runs) {
-            runs.push(measure(runtime, case, &load, subject)?);
+            runs.extend(measure(runtime, case, &load, subject)?);
         }
     }
-    let medians: Vec<_> = runs.iter().map(|runs| median(runs)).collect();
-    for (subject, figures) in subjects.iter().zip(&medians) {
+    let measured = subjects.iter().zip(&runs).filter(|(_, runs)| !runs.is_empty());
+    let medians: Vec<_> = measured.map(|(subject, runs)| (subject.name(), median(runs))).collect();
+    for (subject, figures) in &medians {
         println!(
             "| {} | {} | {:.3} | {:.1} | {:.1} | {:.2} | {:.2} |",
             case.name(),
-            subject.name(),
+            subject,
             figures.cpu_us_per_span,
             figures.peak_rss_mib,
             figures.wire_bytes_per_span,
-            figures.cpu_us_per_span / medians[0].cpu_us_per_span,
-            figures.peak_rss_mib / medians[0].peak_rss_mib,
+            figures.cpu_us_per_span / medians[0].1.cpu_us_per_span,
+            figures.peak_rss_mib / medians[0].1.peak_rss_mib,
         );
     }
     Ok(medians)
@@ -142,9 +145,9 @@ fn measure(
     case: &Case,
     load: &Load,
     subject: &Subject,
-) -> Result<Measurement> {
+) -> Result<Option<Measurement>> {
     let sink = runtime.block_on(Sink::start())?;
-    let running = subject.start(case, sink.port)?;
+    let Some(running) = subject.start(case, sink.port)? else { return Ok(None) };
     let connections = runtime.block_on(client::connect(case, running.port))?;
     let (warm_up, measured) = load.bodies.split_at(case.warm_up_requests());
     let connections = runtime.block_on(client::play(case, warm_up, connections))?;
@@ -155,11 +158,11 @@ fn measure(
     let expected = if matches!(subject, Subject::Relay) { load.sent } else { load.kept };
     sink.wait_for(expected)?;
     let cpu = cpu_of_sampler.unwrap_or_else(|| running.cpu_time()).saturating_sub(cpu_before);
-    Ok(Measurement {
+    Ok(Some(Measurement {
         cpu_us_per_span: cpu.as_secs_f64() * 1e6 / (measured.len() * case.spans_per_request) as f64,
         peak_rss_mib: running.memory_mib("VmHWM"),
         wire_bytes_per_span: sink.wire_bytes() as f64 / load.sent.spans as f64,
-    })
+    }))
 }
 
 fn median(runs: &[Measurement]) -> Measurement {
@@ -176,8 +179,8 @@ fn median(runs: &[Measurement]) -> Measurement {
 }
 
 fn report_idle(subject: &Subject) -> Result<()> {
-    let running: Running =
-        subject.start(&cases::idle(), deepspan_integration_tests::free_port())?;
+    let port = deepspan_integration_tests::free_port();
+    let Some(running) = subject.start(&cases::idle(), port)? else { return Ok(()) };
     std::thread::sleep(Duration::from_secs(1));
     let before = running.cpu_time();
     std::thread::sleep(IDLE_PERIOD);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use deepspan_integration_tests::rig::deepspan_binary;
 use deepspan_integration_tests::{Process, free_port, wait_until};
 use tempfile::{NamedTempFile, TempDir};
@@ -43,7 +43,8 @@ impl Subject {
         }
     }
 
-    pub fn start(&self, case: &Case, backend_port: u16) -> Result<Running> {
+    /// None for a peer that does not support the case, which it says by exiting with success.
+    pub fn start(&self, case: &Case, backend_port: u16) -> Result<Option<Running>> {
         let (grpc_port, http_port) = (free_port(), free_port());
         let port = if case.protocol == Protocol::Grpc { grpc_port } else { http_port };
         let config = NamedTempFile::new()?;
@@ -72,6 +73,7 @@ impl Subject {
                     .replace("{grpc_port}", &grpc_port.to_string())
                     .replace("{http_port}", &http_port.to_string())
                     .replace("{backend_port}", &backend_port.to_string())
+                    .replace("{work}", case.work.name())
                     .replace("{protocol}", case.protocol.name())
                     .replace("{compression}", case.compression);
                 ("sh".into(), vec!["-c".into(), format!("exec {filled}")])
@@ -85,11 +87,18 @@ impl Subject {
         match self {
             Self::Relay => process.wait_for_output(relay::READY),
             Self::Peer { .. } => {
-                wait_until("the peer's port", || TcpStream::connect(("127.0.0.1", port)).is_ok())
+                wait_until("the peer's port", || {
+                    process.exit_status().is_some()
+                        || TcpStream::connect(("127.0.0.1", port)).is_ok()
+                });
+                if let Some(status) = process.exit_status() {
+                    ensure!(status.success(), "the peer ended with {status}: {}", process.output());
+                    return Ok(None);
+                }
             }
             _ => process.wait_for_output("Everything is ready"),
         }
-        Ok(Running { process, port, _config: config, _storage: storage })
+        Ok(Some(Running { process, port, _config: config, _storage: storage }))
     }
 }
 
