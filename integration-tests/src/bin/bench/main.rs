@@ -28,7 +28,7 @@ const IDLE_PERIOD: Duration = Duration::from_secs(20);
 
 #[derive(Parser)]
 struct Options {
-    /// Run only the cases whose names contain one of these
+    /// Run only the cases whose names contain one of these. A `$` stands for the end of a name
     filters: Vec<String>,
     /// Runs of each subject in each case; the median is reported
     #[arg(long, default_value_t = 3)]
@@ -75,7 +75,8 @@ fn main() -> Result<()> {
         subjects.push(Subject::peer(peer)?);
     }
     let is_wanted = |name: &str| {
-        options.filters.is_empty() || options.filters.iter().any(|part| name.contains(part))
+        options.filters.is_empty()
+            || options.filters.iter().any(|part| format!("{name}$").contains(part))
     };
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
