@@ -2,6 +2,7 @@
 
 mod disk;
 mod dispatch;
+mod entry;
 mod gather;
 mod keeper;
 mod metrics;
@@ -18,7 +19,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub(super) use outlet::Outlet;
-pub use settings::{Delivery, QueueBatch, QueueSettings, RetrySettings, Sizer};
+pub use settings::{Delivery, Partition, QueueBatch, QueueSettings, RetrySettings, Sizer};
 pub use storage::{Record, RecordLog, Recovered, Storage, parse_record, record_prefix};
 
 use crate::data::{Payload, Sender, SplitLimits};

@@ -11,11 +11,12 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::dispatch::{Dispatcher, Parcel};
+use super::entry::{Entry, combine};
 use super::gather::{GATHERED_BYTES, Gathering, SMALL_BYTES};
 use super::metrics::{self, ExportMetrics};
 use super::waiting::Waiting;
 use super::{Delivery, Exporter, QueueSettings, Sizer};
-use crate::data::{Ack, Batch, Payload, Refusal, Sender, Signal, SplitLimits};
+use crate::data::{Ack, Batch, Refusal, Sender, Signal, SplitLimits};
 use crate::engine::{Confirmation, Consumer, Context, Needs, Reservation};
 use crate::telemetry::Gauge;
 
@@ -23,15 +24,6 @@ use crate::telemetry::Gauge;
 const UNQUEUED_CONCURRENCY: usize = 32;
 /// Merged requests stay below this, whatever `min_size` says.
 const LARGEST_MERGED_BYTES: usize = 64 << 20;
-
-struct Entry {
-    parcel: Parcel,
-    /// In the unit of `queue_size`.
-    size: usize,
-    /// When it came or, if it waits to be gathered with others, when they leave.
-    ready_at: Instant,
-    may_be_gathered: bool,
-}
 
 struct State {
     waiting: Waiting<Entry>,
@@ -269,10 +261,7 @@ impl Queue {
             let size: usize = entries.iter().map(|entry| entry.size).sum();
             let bytes: usize =
                 entries.iter().map(|entry| entry.parcel.payload.memory_bytes()).sum();
-            let parcel = match &entries[..] {
-                [first, _, ..] if first.may_be_gathered => gather(self.dispatcher.signal, &entries),
-                _ => merge(self.dispatcher.signal, std::mem::take(&mut entries)),
-            };
+            let parcel = combine(self.dispatcher.signal, &mut entries);
             let unsent = self.dispatcher.send(parcel).await;
             let mut state = self.state.lock();
             if let Some(parcel) = unsent {
@@ -371,35 +360,6 @@ fn request_limits(settings: &QueueSettings, exporter: SplitLimits) -> SplitLimit
         Some((bytes, Sizer::Bytes)) => SplitLimits { bytes: bytes.min(exporter.bytes), ..exporter },
         Some((items, _)) => SplitLimits { items: items.min(exporter.items), ..exporter },
     }
-}
-
-fn merge(signal: Signal, entries: Vec<Entry>) -> Parcel {
-    let mut payloads = Vec::with_capacity(entries.len());
-    let (mut ack, mut recoverable_items, mut sender) = (Ack::default(), 0, None);
-    for Entry { parcel, .. } in entries {
-        payloads.push(parcel.payload);
-        ack.merge(parcel.ack);
-        recoverable_items += parcel.recoverable_items;
-        sender.get_or_insert(parcel.sender);
-    }
-    let (mut payload, sender): (_, Arc<Sender>) =
-        (Payload::concat(signal, &payloads), sender.unwrap_or_default());
-    // A backend that refuses one sender's text would refuse the others' data with it.
-    if payloads.len() > 1 || sender.peer.is_none() {
-        payload = payload.with_valid_text();
-    }
-    Parcel { payload, sender, ack, recoverable_items, is_gathered: false }
-}
-
-/// One request of `entries`, which nobody waits for. They are kept in case it is rejected.
-fn gather(signal: Signal, entries: &[Entry]) -> Parcel {
-    let payloads: Vec<_> = entries.iter().map(|entry| entry.parcel.payload.clone()).collect();
-    let (mut payload, sender) =
-        (Payload::concat(signal, &payloads), entries[0].parcel.sender.clone());
-    if entries.iter().any(|entry| entry.parcel.sender.peer.is_none()) {
-        payload = payload.with_valid_text();
-    }
-    Parcel { payload, sender, ack: Ack::default(), recoverable_items: 0, is_gathered: true }
 }
 
 impl Consumer for Queue {

@@ -81,9 +81,11 @@ pub struct QueueBatch {
     pub partition: Partition,
 }
 
+/// The `sending_queue::batch::partition` section.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Partition {
+    /// The client metadata by which the Collector keeps batches apart.
     pub metadata_keys: Vec<String>,
 }
 
