@@ -1,8 +1,6 @@
 //! Whole traces, for the few that are drawn.
 
-use deepspan_core::data::fields::{span, status};
 use deepspan_core::data::io::keys;
-use deepspan_core::data::wire;
 use deepspan_core::data::{SpanId, SpanRef, StatusCode, TraceId};
 use foldhash::HashMap;
 use serde::Serialize;
@@ -183,10 +181,7 @@ fn name_callers(spans: &mut [Span]) {
 }
 
 pub(crate) fn error_message(span: SpanRef<'_>) -> Option<String> {
-    let message = || {
-        clip_bytes(wire::bytes_field(wire::bytes_field(span.bytes, span::STATUS), status::MESSAGE))
-    };
-    (span.status == StatusCode::Error).then(message)
+    (span.status == StatusCode::Error).then(|| clip_bytes(span.status_message()))
 }
 
 pub(crate) fn clip(text: &str) -> String {

@@ -4,6 +4,7 @@ mod ack;
 pub mod attributes;
 mod batch;
 mod builder;
+mod copies;
 mod deprecated;
 mod envelope;
 pub mod fields;

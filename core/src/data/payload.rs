@@ -67,11 +67,14 @@ pub enum Payload {
 }
 
 impl Payload {
-    /// Also takes the field numbers of OTLP before 0.19.
+    /// Also takes the field numbers of OTLP before 0.19, and merges copies of a resource or scope.
     pub fn parse(signal: Signal, bytes: Bytes) -> Result<Self, WireError> {
-        let payload = Self::parse_current(signal, bytes)?;
-        match super::deprecated::migrate(payload.bytes()) {
-            Some(migrated) => Self::parse_current(signal, migrated.into()),
+        let mut payload = Self::parse_current(signal, bytes)?;
+        if let Some(migrated) = super::deprecated::migrate(payload.bytes()) {
+            payload = Self::parse_current(signal, migrated.into())?;
+        }
+        match super::copies::merge(&payload) {
+            Some(merged) => Self::parse_current(signal, merged.into()),
             None => Ok(payload),
         }
     }

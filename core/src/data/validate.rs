@@ -68,17 +68,17 @@ pub(super) fn key_value(bytes: &[u8], depth: u32) -> Result<(), WireError> {
     message(bytes, &schema::KEY_VALUE, depth)
 }
 
-/// Steps over the attributes at the start of `fields` that are valid, short, and a string or a
-/// number. Their tag is `attribute_tag`. Four bytes of tags and lengths are compared at a time.
+/// Steps over the attributes at the start of a span's `fields` that are valid, short, and a string
+/// or a number. Four bytes of tags and lengths are compared at a time.
 #[inline(always)]
-pub(super) fn skip_plain_attributes(mut fields: &[u8], attribute_tag: u8) -> &[u8] {
+pub(super) fn skip_plain_attributes(mut fields: &[u8]) -> &[u8] {
     let word = |tag: u8, length: u32, inner_tag: u8, inner_length: u32| {
         u32::from(tag) | length << 8 | u32::from(inner_tag) << 16 | inner_length << 24
     };
     // The top bit of a length says that it has a second byte.
     let tags_and_top_bits = word(0xff, 0x80, 0xff, 0x80);
     while let Some((&head, after)) = fields.split_first_chunk::<4>()
-        && u32::from_le_bytes(head) & tags_and_top_bits == word(attribute_tag, 0, tag::KEY, 0)
+        && u32::from_le_bytes(head) & tags_and_top_bits == word(tag::SPAN_ATTRIBUTE, 0, tag::KEY, 0)
         && let Some((attribute, rest)) = fields.split_at_checked(2 + usize::from(head[1]))
         && usize::from(head[3]) + 8 <= attribute.len()
         && let Some(&value_head) = after[usize::from(head[3])..].first_chunk::<4>()

@@ -89,20 +89,21 @@ fn next_framed(input: &mut dyn BufRead) -> Result<Option<Vec<u8>>> {
 
 /// Metrics and logs, which one exporter writes to the same file, give no spans.
 fn decode(record: Vec<u8>) -> Result<Spans> {
+    let spans_of = |payload| match payload {
+        Payload::Traces(spans) => spans,
+        _ => Spans::default(),
+    };
     // Protobuf starts with the byte of a line feed, so only spaces are skipped.
     if record.iter().find(|byte| **byte != b' ') == Some(&b'{') {
-        return Ok(match json::decode(Signal::Traces, &record)? {
-            Payload::Traces(spans) => spans,
-            _ => Spans::default(),
-        });
+        return Ok(spans_of(json::decode(Signal::Traces, &record)?));
     }
     let bytes = bytes::Bytes::from(record);
     let is_other_signal = || {
         let mut others = [Signal::Metrics, Signal::Logs].into_iter();
         others.any(|signal| Payload::parse(signal, bytes.clone()).is_ok())
     };
-    match Spans::parse(bytes.clone()) {
+    match Payload::parse(Signal::Traces, bytes.clone()) {
         Err(_) if is_other_signal() => Ok(Spans::default()),
-        spans => spans.context("is not an OTLP request"),
+        payload => payload.map(spans_of).context("is not an OTLP request"),
     }
 }

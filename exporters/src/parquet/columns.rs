@@ -8,7 +8,7 @@ use arrow_array::builder::{
 };
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{ArrowError, Field, Schema};
-use deepspan_core::data::fields::{event, link, span, status};
+use deepspan_core::data::fields::{event, link, span};
 use deepspan_core::data::io::keys;
 use deepspan_core::data::{Attributes, SpanRef, StatusCode, Value, wire};
 use foldhash::{HashMap, HashSet};
@@ -246,8 +246,7 @@ impl Texts {
             StatusCode::Ok => "ok",
             StatusCode::Error => "error",
         });
-        let status = wire::bytes_field(span.bytes, span::STATUS);
-        self.status_message.append_option(present(wire::bytes_field(status, status::MESSAGE)));
+        self.status_message.append_option(present(span.status_message()));
         self.trace_state.append_option(present(span.trace_state()));
         self.events.append_option(json_list(span.events().map(|event| {
             json!({

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use deepspan_core::data::fields::{event, key_value_list, link, scope, scope_spans, span, status};
+use deepspan_core::data::fields::{event, key_value_list, link, scope, scope_spans, span};
 use deepspan_core::data::wire::{self, Put};
 use deepspan_core::data::{Attributes, SpanRef, StatusCode, Value};
 use prost::Message;
@@ -155,14 +155,8 @@ impl Span {
         }
         let (code, message) = match span.status {
             StatusCode::Unset => ("", &[][..]),
-            StatusCode::Ok => (
-                "STATUS_CODE_OK",
-                wire::bytes_field(wire::bytes_field(span.bytes, span::STATUS), status::MESSAGE),
-            ),
-            StatusCode::Error => (
-                "STATUS_CODE_ERROR",
-                wire::bytes_field(wire::bytes_field(span.bytes, span::STATUS), status::MESSAGE),
-            ),
+            StatusCode::Ok => ("STATUS_CODE_OK", span.status_message()),
+            StatusCode::Error => ("STATUS_CODE_ERROR", span.status_message()),
         };
         let facts: [(&str, &[u8]); _] = [
             (

@@ -8,7 +8,6 @@ mod settings;
 mod tests;
 mod watch;
 
-use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
@@ -112,20 +111,14 @@ struct K8sAttributes {
 impl K8sAttributes {
     /// The new `Resource` of a `ResourceSpans` or its like, if it gains anything.
     fn enrich(&self, entry: &[u8], peer: Option<IpAddr>, is_io: bool) -> Option<Vec<u8>> {
-        // Copies of a message merge.
-        let resource = wire::repeated(entry, resource_group::RESOURCE).fold(
-            Cow::default(),
-            |merged: Cow<[u8]>, copy| {
-                if merged.is_empty() { copy.into() } else { [&merged, copy].concat().into() }
-            },
-        );
+        let resource = wire::bytes_field(entry, resource_group::RESOURCE);
         let has = |(key, value): (&str, &str)| {
-            Attributes::new(&resource, resource::ATTRIBUTES).get(key) == Some(value.into())
+            Attributes::new(resource, resource::ATTRIBUTES).get(key) == Some(value.into())
         };
         // A server's span comes with its client's, but is not of the client's pod.
         let is_ours = is_io && has(("service.name", "deepspan")) || has(Resource::MAKER);
         let (settings, cluster) = (&self.watcher.settings, self.watcher.cluster.read());
-        let enrichment = Enrichment::of(settings, &cluster, &resource, peer, is_ours);
+        let enrichment = Enrichment::of(settings, &cluster, resource, peer, is_ours);
         self.resources[usize::from(enrichment.found_pod)].add(usize::from(!settings.passthrough));
         (!enrichment.is_empty()).then(|| {
             let mut enriched = Vec::new();

@@ -78,7 +78,7 @@ impl SpanEntry {
         let mut entry = Self { length: span.len() as u32, ..Self::default() };
         let mut rest = entry.read_usual_start(span);
         loop {
-            rest = validate::skip_plain_attributes(rest, tag::SPAN_ATTRIBUTE);
+            rest = validate::skip_plain_attributes(rest);
             if rest.is_empty() {
                 break;
             }
@@ -228,6 +228,12 @@ impl<'a> SpanRef<'a> {
     #[inline]
     pub fn attributes(&self) -> Attributes<'a> {
         Attributes::new(self.bytes, span::ATTRIBUTES)
+    }
+
+    /// The text of its status, or empty. It may not be UTF-8.
+    pub fn status_message(&self) -> &'a [u8] {
+        let copies = wire::repeated(self.bytes, span::STATUS);
+        copies.flat_map(|copy| wire::repeated(copy, status::MESSAGE)).last().unwrap_or_default()
     }
 
     /// The W3C `tracestate` text, or empty.
