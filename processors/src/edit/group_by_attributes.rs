@@ -16,7 +16,7 @@ use deepspan_ottl::{self as ottl, MAX_VALUE_BYTES};
 use foldhash::HashMap;
 use serde::Deserialize;
 
-use super::{Edit, Request, editor};
+use super::{Edit, Request, Version, editor};
 
 pub const FACTORY: ProcessorFactory = ProcessorFactory {
     name: "groupbyattrs",
@@ -151,7 +151,7 @@ impl GroupBy {
 impl Edit for GroupBy {
     fn apply(&self, request: &mut Request<'_>) -> ottl::Result<()> {
         let (mut root, mut size) = (Branch::default(), 0);
-        for group in wire::repeated(request.original, request::RESOURCES) {
+        for group in wire::repeated(request.version.bytes(), request::RESOURCES) {
             let resource = without(group, resource_group::SCOPES);
             for scope in wire::repeated(group, resource_group::SCOPES) {
                 let header = (resource_group::SCOPES, without(scope, scope_group::RECORDS));
@@ -175,7 +175,9 @@ impl Edit for GroupBy {
                 }
             }
         }
-        root.encode(request.edited.insert(Vec::with_capacity(request.original.len())));
+        let mut grouped = Vec::with_capacity(request.version.bytes().len());
+        root.encode(&mut grouped);
+        request.version = Version::Encoded(grouped);
         Ok(())
     }
 }

@@ -46,14 +46,36 @@ trait Edit: Send + Sync + 'static {
 struct Request<'r> {
     signal: Signal,
     sender: &'r Sender,
-    original: &'r [u8],
-    /// For traces: the request with its index, as it is until `edited` is set.
-    spans: Option<Spans>,
-    has_new_spans: bool,
-    edited: Option<Vec<u8>>,
+    version: Version<'r>,
     /// The OTTL cache that a pass starts with and leaves behind.
     cache: Map<'static>,
     failures: Failures,
+}
+
+/// The request as the passes so far have left it.
+enum Version<'r> {
+    Unchanged(&'r Payload),
+    /// Only spans were changed, which keeps the index.
+    Indexed(Spans),
+    /// Not yet validated.
+    Encoded(Vec<u8>),
+}
+
+impl Version<'_> {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Unchanged(payload) => payload.bytes(),
+            Self::Indexed(spans) => spans.bytes(),
+            Self::Encoded(bytes) => bytes,
+        }
+    }
+
+    fn spans(&self) -> Option<&Spans> {
+        match self {
+            Self::Unchanged(Payload::Traces(spans)) | Self::Indexed(spans) => Some(spans),
+            _ => None,
+        }
+    }
 }
 
 impl Request<'_> {
@@ -64,7 +86,7 @@ impl Request<'_> {
         rules: &R,
         mut visit: impl for<'a> FnMut(&'a R, &mut Item<'a>, &mut Failures) -> ottl::Result<Verdict>,
     ) -> ottl::Result<()> {
-        if let (ottl::Context::Span, Some(spans), None) = (context, &self.spans, &self.edited) {
+        if let (ottl::Context::Span, Some(spans)) = (context, self.version.spans()) {
             let mut item = Item::new(self.signal, Some(self.sender));
             item.cache = self.cache.clone();
             let mut failures = Failures::default();
@@ -75,24 +97,19 @@ impl Request<'_> {
                 self.failures.count += failures.count;
                 self.failures.first = self.failures.first.take().or(failures.first);
                 if let Rewritten::Changed(spans) = rewritten {
-                    (self.spans, self.has_new_spans) = (Some(spans), true);
+                    self.version = Version::Indexed(spans);
                 }
                 return Ok(());
             }
         }
         let mut item = Item::new(self.signal, Some(self.sender));
         item.cache = std::mem::take(&mut self.cache);
-        let bytes = self
-            .edited
-            .as_deref()
-            .or(self.spans.as_ref().map(|it| &it.bytes()[..]))
-            .unwrap_or(self.original);
-        let failures = &mut self.failures;
+        let (bytes, failures) = (self.version.bytes(), &mut self.failures);
         let edited =
             view::rewrite(&mut item, bytes, context, &mut |item| visit(rules, item, failures))?;
         self.cache = item.cache.into_owned();
-        if edited.is_some() {
-            self.edited = edited;
+        if let Some(bytes) = edited {
+            self.version = Version::Encoded(bytes);
         }
         Ok(())
     }
@@ -130,10 +147,7 @@ impl<E: Edit> Editor<E> {
         let mut request = Request {
             signal: payload.signal(),
             sender,
-            original: payload.bytes(),
-            spans: if let Payload::Traces(spans) = payload { Some(spans.clone()) } else { None },
-            has_new_spans: false,
-            edited: None,
+            version: Version::Unchanged(payload),
             cache: Map::default(),
             failures: Failures::default(),
         };
@@ -144,11 +158,11 @@ impl<E: Edit> Editor<E> {
                 tracing::warn!(processor = self.id, count, %error, "skipped OTTL that failed");
             }
         }
-        let edited = match (request.edited, request.spans) {
-            (Some(bytes), _) => Payload::parse(payload.signal(), bytes.into())
+        let edited = match request.version {
+            Version::Encoded(bytes) => Payload::parse(payload.signal(), bytes.into())
                 .map_err(|error| format!("the edits made invalid OTLP: {error}"))?,
-            (None, Some(spans)) if request.has_new_spans => Payload::Traces(spans),
-            _ => return Ok(None),
+            Version::Indexed(spans) => Payload::Traces(spans),
+            Version::Unchanged(_) => return Ok(None),
         };
         self.edit.removed(payload.items().saturating_sub(edited.items()));
         Ok(Some(edited))
