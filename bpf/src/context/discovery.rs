@@ -1,7 +1,7 @@
 //! The thread that inspects the processes that do I/O, and keeps the probe's table up to date.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufReader};
 use std::os::fd::OwnedFd;
 use std::sync::LazyLock;
@@ -93,17 +93,13 @@ struct ProcessId {
 
 impl ProcessId {
     fn is_alive(self) -> bool {
-        let start_ticks = || {
-            let stat = fs::read(format!("/proc/{}/stat", self.pid)).ok()?;
-            let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-            str::from_utf8(after_name).ok()?.split_whitespace().nth(19)?.parse().ok()
-        };
         // /proc gives it in our time namespace, and rounds after adding that.
         static SHIFT_NS: LazyLock<i64> = LazyLock::new(|| host::clock_shift_ns("boottime"));
         let earliest =
             self.start_ticks.wrapping_add_signed(SHIFT_NS.div_euclid(NS_PER_TICK as i64));
         let rounding = u64::from(*SHIFT_NS % NS_PER_TICK as i64 != 0);
-        start_ticks().is_some_and(|ticks: u64| ticks.wrapping_sub(earliest) <= rounding)
+        host::process_stat("/proc", self.pid)
+            .is_some_and(|stat| stat.starttime.wrapping_sub(earliest) <= rounding)
     }
 
     fn inspect(self, known: Option<Publisher>) -> Result<Option<Publisher>, Problem> {

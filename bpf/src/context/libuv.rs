@@ -44,7 +44,8 @@ pub(super) fn attach(pid: u32, programs: &PoolPrograms) -> Result<Vec<OwnedFd>, 
 
 /// The executable, and the libraries that may hold libuv.
 fn paths(pid: u32) -> Vec<String> {
-    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let maps = String::from_utf8_lossy(&maps);
     let files = maps.lines().filter_map(|line| line.find('/').map(|start| &line[start..]));
     let libraries = files.filter(|path| path.contains("/libuv.so") || path.contains("/libnode.so"));
     let mut paths = vec![format!("/proc/{pid}/exe")];

@@ -3,10 +3,13 @@
 mod mounts;
 
 use std::fs;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use mounts::{Mount, mounts};
+use procfs_core::FromRead;
+pub use procfs_core::process::Stat;
 
 /// The kernel's host name, as seen from this UTS namespace.
 pub fn name() -> &'static str {
@@ -20,6 +23,11 @@ pub fn resident_bytes() -> Option<u64> {
     let statm = fs::read_to_string("/proc/self/statm").ok()?;
     let pages: u64 = statm.split_whitespace().nth(1)?.parse().ok()?;
     Some(pages * rustix::param::page_size() as u64)
+}
+
+/// What `PID/stat` under `proc` says. None once the process has ended.
+pub fn process_stat(proc: impl AsRef<Path>, pid: u32) -> Option<Stat> {
+    Stat::from_file(proc.as_ref().join(format!("{pid}/stat"))).ok()
 }
 
 static KERNEL_MAPPED_BYTES: AtomicUsize = AtomicUsize::new(0);

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use deepspan_core::config::{GoDuration, Section};
 use deepspan_core::data::Value;
 use deepspan_core::engine::Now;
+use deepspan_core::host::{Stat, process_stat};
 use foldhash::HashMap;
 use serde::Deserialize;
 
@@ -17,56 +18,17 @@ const CPU_STATES: [&str; 3] = ["user", "system", "wait"];
 pub const RESOURCE_KEYS: &str = "process.pid process.parent_pid process.executable.name process.executable.path \
     process.command process.command_line process.owner process.cgroup?";
 
-/// What `/proc/PID/stat` says.
-struct Stat {
-    pid: u32,
-    name: String,
-    state: char,
-    parent: u64,
-    /// Minor and major.
-    faults: [u64; 2],
-    /// In each of [`CPU_STATES`].
-    ticks: [u64; 3],
-    threads: u64,
-    start_ticks: u64,
-    virtual_bytes: u64,
-    resident_pages: u64,
-}
-
-impl Stat {
-    fn parse(pid: u32, text: &str) -> Option<Self> {
-        // The name may hold anything, brackets included.
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-        let words: Vec<&str> = rest.split(' ').collect();
-        // As proc(5) numbers them.
-        let field =
-            |number: usize| words.get(number - 3).and_then(|word| word.parse().ok()).unwrap_or(0);
-        Some(Self {
-            pid,
-            name: name.into(),
-            state: rest.chars().next()?,
-            parent: field(4),
-            faults: [10, 12].map(field),
-            ticks: [14, 15, 42].map(field),
-            threads: field(20),
-            start_ticks: field(22),
-            virtual_bytes: field(23),
-            resident_pages: field(24),
-        })
-    }
-
-    /// Leaves out those that end meanwhile.
-    fn all(host: &Host) -> Result<impl Iterator<Item = Self>> {
-        let entries = fs::read_dir(&host.proc)
-            .with_context(|| format!("cannot list {}", host.proc.display()))?;
-        let pids = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        Ok(pids.filter_map(|pid: u32| Self::parse(pid, &host.read(format!("{pid}/stat")).ok()?)))
-    }
+/// Leaves out those that end meanwhile.
+fn all_processes(host: &Host) -> Result<impl Iterator<Item = Stat>> {
+    let entries =
+        fs::read_dir(&host.proc).with_context(|| format!("cannot list {}", host.proc.display()))?;
+    let pids = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    Ok(pids.filter_map(|pid| process_stat(&host.proc, pid)))
 }
 
 pub fn totals(host: &Host, sheet: &mut Sheet) -> Result<()> {
     let stat = host.read("stat")?;
-    for process in Stat::all(host)? {
+    for process in all_processes(host)? {
         let status = match process.state {
             // The kernel's own counts of these follow.
             'R' | 'D' => continue,
@@ -93,7 +55,7 @@ pub struct Processes {
     filter: Filter,
     /// By pid and start: the ticks at the last scrape, and its time.
     #[serde(skip)]
-    earlier: HashMap<(u32, u64), ([u64; 3], u64)>,
+    earlier: HashMap<(i32, u64), ([u64; 3], u64)>,
 }
 
 impl Processes {
@@ -139,8 +101,8 @@ impl Processes {
             .and_then(|line| line.split(':').next());
         let line = arguments.trim_end_matches('\0').replace('\0', " ");
         let values: [Value<'_>; _] = [
-            stat.pid.into(),
-            stat.parent.into(),
+            i64::from(stat.pid).into(),
+            i64::from(stat.ppid).into(),
             name.into(),
             path.into(),
             arguments.split('\0').next().unwrap_or_default().into(),
@@ -156,33 +118,35 @@ impl Processes {
 
 impl Scraper for Processes {
     fn scrape(&mut self, host: &Host, sheet: &mut Sheet) -> Result<()> {
-        let users = fs::read_to_string(host.root.join("etc/passwd")).unwrap_or_default();
+        let users = fs::read(host.root.join("etc/passwd")).unwrap_or_default();
+        let users = String::from_utf8_lossy(&users);
         let processors = compute::processors(&host.read("stat")?).count().max(1) as f64;
         let memory_bytes = (figure(&host.read("meminfo")?, "MemTotal") << 10).max(1) as f64;
         let (now_ns, earlier) = (Now::read().wall_ns, std::mem::take(&mut self.earlier));
-        for stat in Stat::all(host)? {
+        for stat in all_processes(host)? {
             let directory = host.proc.join(stat.pid.to_string());
             let path = fs::read_link(directory.join("exe")).unwrap_or_default();
             // The kernel's name for a process is cut at 15 bytes.
             let whole = path
                 .file_name()
                 .and_then(|it| it.to_str())
-                .filter(|it| stat.name.len() >= 15 && it.starts_with(&stat.name));
+                .filter(|it| stat.comm.len() >= 15 && it.starts_with(&stat.comm));
             let (name, start_ns) = (
-                whole.unwrap_or(&stat.name),
-                sheet.start_ns + (tick_seconds(stat.start_ticks) * 1e9) as u64,
+                whole.unwrap_or(&stat.comm),
+                sheet.start_ns + (tick_seconds(stat.starttime) * 1e9) as u64,
             );
             if !self.filter.passes(name)
                 || now_ns.saturating_sub(start_ns) < self.scrape_process_delay.ns()
             {
                 continue;
             }
-            let key = (stat.pid, stat.start_ticks);
-            self.earlier.insert(key, (stat.ticks, now_ns));
+            let key = (stat.pid, stat.starttime);
+            let ticks = [stat.utime, stat.stime, stat.delayacct_blkio_ticks.unwrap_or(0)];
+            self.earlier.insert(key, (ticks, now_ns));
             for (index, state) in CPU_STATES.iter().enumerate() {
-                sheet.add("process.cpu.time", &[state], tick_seconds(stat.ticks[index]));
-                if let Some((ticks, then_ns)) = earlier.get(&key).filter(|it| it.1 < now_ns) {
-                    let seconds = tick_seconds(stat.ticks[index].saturating_sub(ticks[index]));
+                sheet.add("process.cpu.time", &[state], tick_seconds(ticks[index]));
+                if let Some((ticks_then, then_ns)) = earlier.get(&key).filter(|it| it.1 < now_ns) {
+                    let seconds = tick_seconds(ticks[index].saturating_sub(ticks_then[index]));
                     sheet.add(
                         "process.cpu.utilization",
                         &[state],
@@ -190,19 +154,19 @@ impl Scraper for Processes {
                     );
                 }
             }
-            let resident_bytes = stat.resident_pages * rustix::param::page_size() as u64;
+            let resident_bytes = stat.rss * rustix::param::page_size() as u64;
             sheet.count("process.memory.usage", &[], resident_bytes);
-            sheet.count("process.memory.virtual", &[], stat.virtual_bytes);
+            sheet.count("process.memory.virtual", &[], stat.vsize);
             sheet.add(
                 "process.memory.utilization",
                 &[],
                 100.0 * resident_bytes as f64 / memory_bytes,
             );
-            sheet.count("process.threads", &[], stat.threads);
+            sheet.count("process.threads", &[], stat.num_threads as u64);
             sheet.add("process.uptime", &[], now_ns.saturating_sub(start_ns) as f64 / 1e9);
             ["minor", "major"]
                 .iter()
-                .zip(stat.faults)
+                .zip([stat.minflt, stat.majflt])
                 .for_each(|(kind, count)| sheet.count("process.paging.faults", &[kind], count));
             if let Some(Ok(io)) =
                 sheet.wants("process.disk").then(|| host.read(format!("{}/io", stat.pid)))

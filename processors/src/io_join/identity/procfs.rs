@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use deepspan_core::data::{Greeting, Peer};
-use deepspan_core::host::living_thread;
+use deepspan_core::host::{living_thread, process_stat};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
@@ -21,7 +21,7 @@ use super::{Machine, Origin, Program};
 const SEARCH_SHARE: u64 = 20;
 const SEARCH_BURST_NS: u64 = 5_000_000_000;
 /// The kernel's `PF_FORKNOEXEC`.
-const FORKED_WITHOUT_EXEC: u64 = 0x40;
+const FORKED_WITHOUT_EXEC: u32 = 0x40;
 const MAX_FORK_DEPTH: usize = 4;
 const MAX_PROGRAMS: usize = 1024;
 
@@ -54,7 +54,7 @@ impl Machine for ThisMachine {
     }
 
     fn program(&self, pid: u32) -> Option<Program> {
-        let started = Stat::read(pid)?.started;
+        let started = process_stat("/proc", pid)?.starttime;
         if let Some((_, known)) = self.programs.lock().get(&pid).filter(|(at, _)| *at == started) {
             return Some(known.clone());
         }
@@ -190,25 +190,6 @@ fn read_text(pid: u32, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
 }
 
-struct Stat {
-    parent: u32,
-    flags: u64,
-    started: u64,
-}
-
-impl Stat {
-    fn read(pid: u32) -> Option<Self> {
-        let text = read_text(pid, "stat")?;
-        // The name before this may hold anything, brackets included.
-        let mut fields = text.rsplit_once(')')?.1.split_ascii_whitespace();
-        Some(Self {
-            parent: fields.nth(1)?.parse().ok()?,
-            flags: fields.nth(4)?.parse().ok()?,
-            started: fields.nth(12)?.parse().ok()?,
-        })
-    }
-}
-
 /// Its pid in each namespace, from ours inwards.
 fn nested_pids(pid: u32) -> Option<Vec<u32>> {
     let status = read_text(pid, "status")?;
@@ -235,7 +216,8 @@ fn read_program(id: u32) -> Option<Program> {
         Program::runtimes_among(&names)
     });
     let fork_parent = |child: &u32| {
-        Stat::read(*child).filter(|stat| stat.flags & FORKED_WITHOUT_EXEC != 0).map(|it| it.parent)
+        let stat = process_stat("/proc", *child)?;
+        (stat.flags & FORKED_WITHOUT_EXEC != 0).then_some(stat.ppid as u32)
     };
     let forked_from = std::iter::successors(fork_parent(&pid), fork_parent)
         .take(MAX_FORK_DEPTH)
@@ -244,7 +226,7 @@ fn read_program(id: u32) -> Option<Program> {
     let containers = cgroups.split(|c: char| !c.is_ascii_hexdigit()).filter(|id| id.len() == 64);
     Some(Program {
         pid,
-        parent: Stat::read(pid)?.parent,
+        parent: process_stat("/proc", pid)?.ppid as u32,
         inner_pid: *pids.last()?,
         pid_namespace: namespace(thread, "pid").unwrap_or(0),
         is_in_child_namespace: pids.len() > 1,
