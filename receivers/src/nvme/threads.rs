@@ -21,17 +21,6 @@ struct Thread {
     requests: u64,
 }
 
-impl Thread {
-    #[inline]
-    fn count(&mut self, number: u32, requests: u64, busy: &mut Vec<(u32, u32)>) {
-        self.requests += requests;
-        while self.requests >= STEP {
-            self.requests -= STEP;
-            busy.push((number, self.task.process.pid));
-        }
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Threads {
     current: HashMap<u32, Thread>,
@@ -78,11 +67,18 @@ impl Threads {
 
     /// Counts requests of a thread that have no record of their own.
     pub fn count_tallied(&mut self, number: u32, requests: u64) {
-        if let Some(thread) =
-            self.current.get_mut(&number).or_else(|| self.previous.get_mut(&number))
-        {
-            thread.count(number, requests, &mut self.busy);
+        self.count(number, requests);
+    }
+
+    #[inline]
+    fn count(&mut self, number: u32, requests: u64) -> Option<&mut Thread> {
+        let thread = self.current.get_mut(&number).or_else(|| self.previous.get_mut(&number))?;
+        thread.requests += requests;
+        while thread.requests >= STEP {
+            thread.requests -= STEP;
+            self.busy.push((number, thread.task.process.pid));
         }
+        Some(thread)
     }
 
     /// For one more request of the thread. None if the thread is unknown.
@@ -93,8 +89,7 @@ impl Threads {
         device: &Arc<Device>,
         context: Option<SpanContext>,
     ) -> Option<Arc<IoSource>> {
-        let thread = self.current.get_mut(&number).or_else(|| self.previous.get_mut(&number))?;
-        thread.count(number, 1, &mut self.busy);
+        let thread = self.count(number, 1)?;
         let same_device = |source: &Arc<IoSource>| Arc::ptr_eq(&source.device, device);
         let found = thread.sources.iter().position(same_device);
         if let Some(index) = found.filter(|&index| thread.sources[index].context == context) {
