@@ -8,22 +8,35 @@ use crate::units;
 /// One block request, borrowed from its span.
 #[derive(Debug, Clone, Default)]
 pub struct Io<'a> {
+    /// The disk's name, such as `nvme0n1`.
     pub device: &'a str,
+    /// Such as `read`, `write` or `flush`.
     pub operation: &'a str,
+    /// Why it was made, such as `direct` or `journal`.
     pub origin: &'a str,
+    /// Since the Unix epoch.
     pub start_ns: u64,
+    /// From submission to completion.
     pub total_ns: u64,
+    /// The part of that before it was issued to the device.
     pub queue_ns: Option<u64>,
+    /// The part after it.
     pub device_ns: Option<u64>,
+    /// In bytes.
     pub size: u64,
+    /// In bytes from the start of the disk.
     pub offset: Option<u64>,
     /// It was still in flight when it was reported.
     pub is_unfinished: bool,
     /// The NVMe queue id, or on other disks the hardware queue.
     pub queue: Option<u64>,
+    /// Requests in flight on that queue when it was issued.
     pub queue_depth: Option<u64>,
+    /// The process that submitted it.
     pub pid: Option<u64>,
+    /// Of an NVMe drive, such as `pcie` or `tcp`.
     pub transport: &'a str,
+    /// The request served other threads or spans too.
     pub shared: bool,
     /// The server through which a call waited for it.
     pub server: Option<&'a str>,

@@ -18,6 +18,7 @@ pub use analysis::{
     Charts, DeviceLatency, Dot, Failure, Finding, Group, Groups, Latency, Query, REPORT_VERSION,
     Report, Tally, analyse, collect,
 };
+pub use io::Io;
 pub use read::{Progress, Source};
 pub use trace::{Span, SpanIo, Trace};
 pub use verdict::{Cause, Neighbour, Verdict};
