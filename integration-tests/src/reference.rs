@@ -31,9 +31,10 @@ pub fn go_program(name: &str, module: &str, package: &str, sources: &[&str]) -> 
     go_build(name, module, package, sources, &[])
 }
 
-/// As [`go_program`] with no sources of ours, for a large program whose speed does not matter.
-pub fn unoptimised_go_program(name: &str, module: &str, package: &str) -> PathBuf {
-    go_build(name, module, package, &[], &["-gcflags=all=-N -l -dwarf=false"])
+/// Jaeger. It is large, and its speed does not matter, so it is left unoptimised.
+pub fn jaeger() -> PathBuf {
+    let package = "github.com/jaegertracing/jaeger/cmd/jaeger";
+    go_build("jaeger", "jaeger", package, &[], &["-gcflags=all=-N -l -dwarf=false"])
 }
 
 fn go_build(name: &str, module: &str, package: &str, sources: &[&str], flags: &[&str]) -> PathBuf {

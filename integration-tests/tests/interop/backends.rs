@@ -10,7 +10,7 @@ use deepspan_bpf::scratch::{AlignedBlock, ScratchDisk};
 use deepspan_core::data::{Signal, SpanId, TraceId, json};
 use deepspan_core::engine::Now;
 use deepspan_core::testing::{TestSpan, spans_of};
-use deepspan_integration_tests::reference::unoptimised_go_program;
+use deepspan_integration_tests::reference;
 use deepspan_integration_tests::rig::{cached, has_program, is_root, run};
 use deepspan_integration_tests::{Collector, Process, free_port, http, require, wait_for};
 use serde_json::Value;
@@ -21,7 +21,6 @@ fn get_json(port: u16, path: &str) -> Option<Value> {
 }
 
 fn start_jaeger(otlp_port: u16, query_port: u16) -> Collector {
-    let package = "github.com/jaegertracing/jaeger/cmd/jaeger";
     let config = format!(
         "
 receivers:
@@ -41,8 +40,7 @@ service:
 ",
         free_port()
     );
-    let program = unoptimised_go_program("jaeger", "jaeger", package);
-    Collector::start_with(Command::new(program), &config)
+    Collector::start_with(Command::new(reference::jaeger()), &config)
 }
 
 #[test]

@@ -14,8 +14,10 @@ fn each_package_runs_the_demo() {
         command.current_dir(scratch.path());
         command
     };
-    let listing =
-        run(Command::new(repository("scripts/dist")).arg(deepspan_binary()).arg(scratch.path()));
+    let mut dist = Command::new(repository("scripts/dist"));
+    // An unoptimised binary is large, and slow to compress well.
+    dist.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
+    let listing = run(dist.arg(deepspan_binary()).arg(scratch.path()));
     let package = |suffix: &str| listing.lines().find(|path| path.ends_with(suffix)).unwrap();
 
     run(command("dpkg-deb").args(["--extract", package(".deb"), "deb"]));
