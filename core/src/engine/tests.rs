@@ -21,6 +21,9 @@ struct Destination {
     script: Mutex<VecDeque<ExportError>>,
     down: Mutex<bool>,
     gathers: bool,
+    /// It never takes a request with this many items or more, nor says that it never will.
+    chokes_on: Mutex<Option<usize>>,
+    answers_after: Mutex<Duration>,
     attempts: Mutex<Vec<Instant>>,
     received: Mutex<Vec<usize>>,
 }
@@ -35,10 +38,14 @@ impl Destination {
 impl Exporter for Destination {
     async fn export(&self, payload: &Payload, _: &Sender) -> Result<(), ExportError> {
         self.attempts.lock().push(Instant::now());
+        let delay = *self.answers_after.lock();
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
         if let Some(error) = self.script.lock().pop_front() {
             return Err(error);
         }
-        if *self.down.lock() {
+        if *self.down.lock() || self.chokes_on.lock().is_some_and(|it| payload.items() >= it) {
             return Err(ExportError::retryable("down"));
         }
         self.received.lock().push(payload.items());
@@ -445,4 +452,34 @@ async fn a_rejected_gathering_is_sent_again_apart_and_a_stop_sends_what_waits() 
     }
     service.stop(STOP_TIMEOUT).await;
     assert_eq!(out.items(), 38);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_part_that_always_fails_for_now_takes_no_other_with_it() {
+    let (rig, _service) = Rig::start("", GATHERED).await;
+    let out = rig.destination("out/gathering");
+    *out.chokes_on.lock() = Some(20);
+    for count in [1, 2, 20, 3] {
+        rig.send(count).await.unwrap();
+        sleep(Duration::from_millis(1)).await;
+    }
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(out.attempts.lock().len(), 2, "the parts wait for the pause");
+    sleep(Duration::from_secs(600)).await;
+    assert_eq!((out.items(), rig.dropped("retries_exhausted")), (6, 20.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_worker_helps_with_a_gathering_that_is_rejected_during_a_stop() {
+    let (rig, service) = Rig::start("", GATHERED).await;
+    let out = rig.destination("out/gathering");
+    rig.send(1).await.unwrap();
+    sleep(Duration::from_millis(1)).await;
+    out.script.lock().push_back(ExportError::permanent("all"));
+    *out.answers_after.lock() = STOP_TIMEOUT / 20;
+    for _ in 0..50 {
+        rig.send(1).await.unwrap();
+    }
+    service.stop(STOP_TIMEOUT).await;
+    assert_eq!(out.items(), 51);
 }

@@ -52,14 +52,14 @@ pub(super) struct Dispatcher {
 
 impl Dispatcher {
     /// Sends the parcel and reports its outcome, or gives it back: if sending was abandoned, or
-    /// if it is gathered and was rejected, perhaps for the sake of one part.
+    /// if it is gathered and has failed, perhaps for the sake of one part.
     pub async fn send(&self, mut parcel: Parcel) -> Option<Parcel> {
         self.metrics.in_flight.add(1);
         self.metrics.request_items.record(parcel.payload.items() as u64);
         let outcome = self.abandoned.run_until_cancelled(self.send_with_retries(&mut parcel)).await;
         self.metrics.in_flight.add(-1);
         let items = parcel.payload.items();
-        match outcome {
+        match outcome.flatten() {
             None => return Some(parcel),
             Some(Err(ExportError::Permanent(_))) if parcel.is_gathered => return Some(parcel),
             Some(Ok(())) => {
@@ -115,7 +115,8 @@ impl Dispatcher {
         }
     }
 
-    async fn send_with_retries(&self, parcel: &mut Parcel) -> Result<(), ExportError> {
+    /// None if it is time to try a gathered parcel again, which its parts do each by itself.
+    async fn send_with_retries(&self, parcel: &mut Parcel) -> Option<Result<(), ExportError>> {
         let began = Instant::now();
         let mut interval =
             self.retry.as_ref().map(|retry| retry.initial_interval.0).unwrap_or_default();
@@ -127,7 +128,7 @@ impl Dispatcher {
                 Err(ExportError::Retryable { message, after, remaining }) => {
                     (message, after, remaining)
                 }
-                outcome => return outcome,
+                outcome => return Some(outcome),
             };
             if let Some(remaining) = remaining {
                 self.metrics.sent.add(parcel.payload.items().saturating_sub(remaining.items()));
@@ -142,20 +143,23 @@ impl Dispatcher {
                 limit.is_none_or(|limit| began.elapsed() + pause <= limit).then_some(pause)
             };
             let Some(pause) = self.retry.as_ref().and_then(next_pause) else {
-                return Err(ExportError::Retryable { message, after, remaining: None });
+                return Some(Err(ExportError::Retryable { message, after, remaining: None }));
             };
             if self.retry_log.allow() {
                 let (exporter, error) = (&self.context.id, printable(&message));
                 tracing::warn!(%exporter, %error, "exporting failed; retrying in {pause:.1?}");
             }
-            if !self.stopping.is_cancelled() {
+            if self.stopping.is_cancelled() {
+                if failing_since.get_or_insert_with(Instant::now).elapsed() >= STOPPING_PATIENCE {
+                    self.abandoned.cancel();
+                }
+                tokio::time::sleep(STOPPING_INTERVAL).await;
+            } else {
                 self.stopping.run_until_cancelled(tokio::time::sleep(pause)).await;
-                continue;
             }
-            if failing_since.get_or_insert_with(Instant::now).elapsed() >= STOPPING_PATIENCE {
-                self.abandoned.cancel();
+            if parcel.is_gathered {
+                return None;
             }
-            tokio::time::sleep(STOPPING_INTERVAL).await;
         }
     }
 

@@ -285,6 +285,8 @@ impl Queue {
                 state.blocked.drain(..).for_each(Ack::succeed);
             }
         }
+        // The other workers are done too.
+        self.arrived.notify_waiters();
     }
 
     /// Waits for the entries of the next request. None once the queue is closed and done.
@@ -296,7 +298,8 @@ impl Queue {
                 let mut state = self.state.lock();
                 match self.due(&state) {
                     _ if self.dispatcher.abandoned.is_cancelled() => return None,
-                    None if state.closed => return None,
+                    // A request that is being sent may yet come back in parts.
+                    None if state.closed && state.size == 0 => return None,
                     Some(due) if due <= Instant::now() => return Some(self.take(&mut state)),
                     due => due,
                 }
