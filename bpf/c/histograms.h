@@ -43,7 +43,7 @@ static __always_inline void observe(struct histogram *histogram, u64 ns)
 	histogram->sum_ns += ns;
 }
 
-// Called only from the completion program, which never runs twice at once on a CPU.
+// Called only from the completion program, which from Linux 6.1 never runs twice at once on a CPU.
 __noinline int add_to_totals(struct io_record *io, u32 sequence)
 {
 	if (!io)

@@ -23,7 +23,7 @@ struct tally {
 };
 
 // User space reads the last of a burst from here. Only the completion program writes them,
-// and it never runs twice at once on a CPU.
+// and from Linux 6.1 it never runs twice at once on a CPU.
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, TALLIES);

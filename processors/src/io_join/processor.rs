@@ -128,11 +128,11 @@ impl Processor for IoJoin {
     }
 
     fn unclaimed_below(&self, pid: u32) -> Duration {
-        let has_joined = self.store.with_process(pid, |state| state.service.is_some());
-        if has_joined == Some(true) || self.waits.lock().sends_spans(pid) {
-            return Duration::ZERO;
-        }
-        self.settings.slow_threshold.0
+        let known = self.store.with_process(pid, |it| (it.service.is_some(), it.process.clone()));
+        let waits = self.waits.lock();
+        let sends_spans = waits.sends_spans(pid)
+            || known.is_some_and(|(has_joined, it)| has_joined || waits.fits_unlocated_sender(&it));
+        if sends_spans { Duration::ZERO } else { self.settings.slow_threshold.0 }
     }
 
     fn tick_interval(&self) -> Option<Duration> {

@@ -67,7 +67,7 @@ impl<'a> Statement<'a> {
 }
 
 /// How to find a process among those that did I/O.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Locator {
     /// In deepspan's PID namespace.
     Pid(u32),

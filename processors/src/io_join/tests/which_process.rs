@@ -105,6 +105,23 @@ fn two_containers_that_are_both_pid_1_keep_their_own_io() {
 }
 
 #[test]
+fn a_container_whose_spans_had_no_io_yet_may_claim_its_later_io() {
+    let mut join = Join::new();
+    join.machine.programs.lock().push(agent());
+    let resource = [("process.pid", 1.into()), ("container.id", CONTAINER_A.into())];
+    join.spans_from(AGENT, &resource, [span(1, 1, 0, 10)]);
+    join.wait(SECOND);
+    for (pid, id, is_claimable) in [(6000, CONTAINER_A, true), (6001, CONTAINER_B, false)] {
+        let source = thread(pid, |_, process| {
+            *process =
+                Process { pid, inner_pid: 1, container_id: Some(id.into()), ..Process::default() };
+        });
+        join.rows([write_by(&source, 50)]);
+        assert_eq!(join.processor.unclaimed_below(pid).is_zero(), is_claimable, "{id}");
+    }
+}
+
+#[test]
 fn each_holder_of_a_reused_pid_gets_its_own_io() {
     let mut join = Join::new();
     let successor = thread(1, |_, process| process.start_boot_ns = 99);

@@ -28,7 +28,12 @@ pub(in crate::io_join) fn find_waiters(
         }
     }
     for (part, pid) in held.parts.iter_mut().zip(pids) {
-        let Some(pid) = pid else { continue };
+        let Some(pid) = pid else {
+            if let Identity::Local(locator) = &part.identity {
+                store.note_unlocated_sender(locator, now_ns);
+            }
+            continue;
+        };
         store.note_sender(pid, &part.service, now_ns);
         let range = part.allow_for_clock(part.stated, tolerance_ns);
         part.waiter = store.has_waits_within(pid, range).then_some(pid);

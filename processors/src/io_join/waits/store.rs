@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use deepspan_core::data::io::Process;
 use deepspan_core::data::wait::{Awaited, Call, Reply, Stall, Wait};
 use deepspan_core::data::{Interval, SpanContext, SpanRef};
 use deepspan_core::engine::{Context, MemoryBudget, Reservation};
@@ -51,6 +52,8 @@ pub(in crate::io_join) struct WaitStore {
     named: HashMap<SpanContext, u32>,
     /// The processes that send spans, and when each last did.
     senders: HashMap<u32, (Arc<Service>, u64)>,
+    /// The same for senders in containers, whose pid is unknown until they have waited.
+    unlocated: HashMap<Locator, u64>,
     budget: MemoryBudget,
     reservation: Reservation,
     unclaimed: Counter,
@@ -72,6 +75,7 @@ impl WaitStore {
             waits: HashMap::default(),
             named: HashMap::default(),
             senders: HashMap::default(),
+            unlocated: HashMap::default(),
             budget: context.budget.clone(),
             reservation: context.budget.reserve(0),
             unclaimed: outcome("unmatched"),
@@ -131,6 +135,7 @@ impl WaitStore {
         let count = self.remove(|_, stored| Some(stored.arrived_ns) <= cutoff_ns, Outcome::NoSpan);
         self.unclaimed.add(count);
         self.senders.retain(|_, (_, seen_ns)| now_ns.saturating_sub(*seen_ns) < SENDER_MEMORY_NS);
+        self.unlocated.retain(|_, seen_ns| now_ns.saturating_sub(*seen_ns) < SENDER_MEMORY_NS);
     }
 
     fn remove(&mut self, goes: impl Fn(&Self, &Stored) -> bool, outcome: Outcome) -> usize {
@@ -159,6 +164,18 @@ impl WaitStore {
         if self.senders.len() < MAX_SENDERS || self.sends_spans(pid) {
             self.senders.insert(pid, (service.clone(), now_ns));
         }
+    }
+
+    pub fn note_unlocated_sender(&mut self, locator: &Locator, now_ns: u64) {
+        if let Some(seen_ns) = self.unlocated.get_mut(locator) {
+            *seen_ns = now_ns;
+        } else if self.unlocated.len() < MAX_SENDERS {
+            self.unlocated.insert(locator.clone(), now_ns);
+        }
+    }
+
+    pub fn fits_unlocated_sender(&self, process: &Process) -> bool {
+        self.unlocated.keys().any(|locator| locator.fits(process))
     }
 
     /// Ends the trail at the first server that sends spans: its own span gets what it waited for.
