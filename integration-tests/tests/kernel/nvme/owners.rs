@@ -12,16 +12,19 @@ use super::*;
 /// A thread's call of fsync.
 struct Commit {
     tid: u64,
+    /// When it began to write. It called fsync at `start_ns`.
+    write_ns: u64,
     start_ns: u64,
     end_ns: u64,
 }
 
 impl Commit {
     fn run(file: &mut File) -> Self {
+        let write_ns = Now::read().wall_ns;
         file.write_all(&[7; 4096]).unwrap();
         let start_ns = Now::read().wall_ns;
         file.sync_all().unwrap();
-        Self { tid: own_tid(), start_ns, end_ns: Now::read().wall_ns }
+        Self { tid: own_tid(), write_ns, start_ns, end_ns: Now::read().wall_ns }
     }
 
     /// The I/O that the join would give to a span around the call.
@@ -44,14 +47,15 @@ fn commits_show_their_waits(filesystem: Filesystem) {
     let disk = ScratchDisk::create(320 << 20).unwrap();
     let mounted = disk.mount(filesystem).unwrap();
     let collector = trace(&disk);
-    let writer = |name: String, count: usize| {
-        let mut file = File::create(mounted.path().join(name)).unwrap();
+    let create = |index: usize| File::create(mounted.path().join(index.to_string())).unwrap();
+    let (first, others) = (create(0), Vec::from_iter((1..=8).map(create)));
+    let writer = |mut file: File, count: usize| {
         (0..count).map(|_| Commit::run(&mut file)).collect::<Vec<_>>()
     };
-    let alone = writer("alone".into(), 200);
+    let alone = writer(first, 200);
     let together: Vec<_> = std::thread::scope(|scope| {
         let threads: Vec<_> =
-            (0..8).map(|index| scope.spawn(move || writer(index.to_string(), 50))).collect();
+            others.into_iter().map(|file| scope.spawn(move || writer(file, 50))).collect();
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     let spans = finish(collector);
@@ -69,13 +73,14 @@ fn commits_show_their_waits(filesystem: Filesystem) {
         waits.any(|span| span.has("block.shared", true) && span.has("block.origin", "journal"))
     };
     assert!(!shared(&alone) && shared(&together));
-    // Nothing is credited to a thread outside its calls, give or take the clocks' 20 µs.
+    // Nothing is credited to a thread outside its calls, give or take the clocks' 20 µs. A write
+    // counts too: one that finds the journal full makes room in it by itself.
     for span in spans.iter().filter(|span| {
         span.has("block.origin", "journal") && span.has("process.pid", std::process::id())
     }) {
         let covers = |commit: &Commit| {
             span.has("block.tid", commit.tid)
-                && commit.start_ns < span.start_ns + 25_000
+                && commit.write_ns < span.start_ns + 25_000
                 && span.end_ns < commit.end_ns + 25_000
         };
         assert!(alone.iter().chain(&together).any(covers), "{span:#?}");
@@ -142,7 +147,8 @@ for _ in range(50):
     let spans = finish(collector);
     let explained = output.lines().filter(|line| {
         let numbers: Vec<u64> = line.split(' ').map(|number| number.parse().unwrap()).collect();
-        Commit { tid: numbers[0], start_ns: numbers[1], end_ns: numbers[2] }.is_explained(&spans)
+        Commit { tid: numbers[0], write_ns: numbers[1], start_ns: numbers[1], end_ns: numbers[2] }
+            .is_explained(&spans)
     });
     assert!(explained.count() >= 49);
 }
@@ -216,17 +222,18 @@ fn a_sidecar_sees_its_own_pod_and_the_journal_that_it_waits_for() {
         rig::run(Command::new("nsenter").args([&pod, "sh", "-c", dd]).current_dir(mounted.path()));
     let spans = rig::wait_for("the commit", || {
         let spans = read_io_spans(&collector.path("spans.json"));
-        let commit = Commit { tid: pid.trim().parse().unwrap(), start_ns: 0, end_ns: u64::MAX };
+        let commit =
+            Commit { tid: pid.trim().parse().unwrap(), write_ns: 0, start_ns: 0, end_ns: u64::MAX };
         commit.is_explained(&spans).then_some(spans)
     });
     assert!(spans.iter().all(|span| span.has("process.pid", pid.trim())), "{spans:#?}");
 }
 
 /// A cgroup that limits writes to a disk, under either version of cgroups.
-struct WriteLimit(std::path::PathBuf);
+pub struct WriteLimit(std::path::PathBuf);
 
 impl WriteLimit {
-    fn create(name: &str, disk: &ScratchDisk, bytes_a_second: u32) -> Option<Self> {
+    pub fn create(name: &str, disk: &ScratchDisk, bytes_a_second: u32) -> Option<Self> {
         let device = fs::read_to_string(format!("/sys/block/{}/dev", disk.name())).unwrap();
         let versions = [("blkio/", "blkio.throttle.write_bps_device", ""), ("", "io.max", "wbps=")];
         versions.into_iter().find_map(|(tree, file, key)| {
@@ -237,6 +244,13 @@ impl WriteLimit {
             limit.write_all(format!("{} {key}{bytes_a_second}", device.trim()).as_bytes()).ok()?;
             Some(group)
         })
+    }
+
+    /// Has a new process in the cgroup write eight blocks to `target`, and returns its pid.
+    pub fn write(&self, target: &std::path::Path) -> String {
+        let script =
+            "echo $$ | tee $0/cgroup.procs; exec dd if=/dev/zero of=$1 oflag=direct bs=4k count=8";
+        rig::run(Command::new("sh").args(["-c", script]).arg(&self.0).arg(target))
     }
 }
 
@@ -254,13 +268,7 @@ fn throttled_writes_keep_their_thread_and_container() {
     let limit = WriteLimit::create(&format!("docker-{container}.scope"), &disk, 40_960);
     require!(limit.is_some(), "the cgroup I/O controller");
     let collector = trace(&disk);
-    let write = |target: &std::path::Path| {
-        let script =
-            "echo $$ | tee $0/cgroup.procs; exec dd if=/dev/zero of=$1 oflag=direct bs=4k count=8";
-        rig::run(
-            Command::new("sh").args(["-c", script]).arg(&limit.as_ref().unwrap().0).arg(target),
-        )
-    };
+    let write = |target: &std::path::Path| limit.as_ref().unwrap().write(target);
     let on_device = write(disk.path());
     let mounted = disk.mount(Filesystem::Ext4).unwrap();
     let on_file = write(&mounted.path().join("file"));

@@ -11,6 +11,7 @@ use deepspan_integration_tests::ground_truth::number;
 use deepspan_integration_tests::process::read_spans;
 use deepspan_integration_tests::{free_port, http, require};
 
+use super::owners::WriteLimit;
 use super::*;
 
 const LEFT_IN_KERNEL: &str = "deepspan_nvme_unclaimed_requests";
@@ -92,4 +93,46 @@ fn a_busy_process_is_only_counted_until_it_sends_spans_but_its_slow_io_is_whole(
     assert!(number(stalled, keys::NEIGHBOURS_STALLED_NS).unwrap() >= 150_000_000);
     let mut parents = exported.iter().filter(|span| span.trace_id == 2.into());
     assert!(is_nearly(parents.find_map(|span| number(span, keys::IO_COUNT)).unwrap(), 5000));
+}
+
+/// A loop device has a worker for each cgroup, so reads stay fast while another cgroup's write stalls.
+#[test]
+fn a_slow_request_has_the_same_neighbours_when_their_io_stays_in_the_kernel() {
+    require!(rig::is_root(), "root");
+    let disk = ScratchDisk::create(1 << 20).unwrap();
+    let limit = WriteLimit::create(&format!("deepspan-{}", disk.name()), &disk, u32::MAX);
+    require!(limit.is_some(), "the cgroup I/O controller");
+    let (file, mut block) = (disk.open_direct().unwrap(), AlignedBlock::default());
+    let mut read = || (0..2000).for_each(|_| file.read_exact_at(&mut block.0, 65_536).unwrap());
+    let tallying = start(&disk, free_port(), "", "");
+    rig::wait_until("reads to stay in the kernel", || {
+        (0..5).for_each(|_| read());
+        tallying.metric(LEFT_IN_KERNEL, &[]) > 0.0
+    });
+    let reporting_all = start(&disk, free_port(), "skip_unclaimed: false", "");
+    let left_before = tallying.metric(LEFT_IN_KERNEL, &[]);
+    let stall = disk.stall_next_write(Duration::from_millis(150)).unwrap();
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| limit.as_ref().unwrap().write(disk.path()));
+        while !writer.is_finished() {
+            read();
+        }
+    });
+    stall.join().unwrap();
+    assert!(tallying.metric(LEFT_IN_KERNEL, &[]) > left_before);
+
+    let [tallied, exact] = [tallying, reporting_all].map(|mut collector| {
+        collector.stop();
+        let exported = read_spans(&collector.path("spans.json"));
+        let writes = exported.iter().filter(|span| span.name() == b"block write");
+        let stalled = writes.filter(|span| span.duration_ns() >= 150_000_000);
+        let neighbours = stalled.map(|write| {
+            let pids = write.attributes().get(keys::NEIGHBOUR_PROCESS_PID).unwrap();
+            assert_eq!(pids.elements().next(), Some(std::process::id().into()));
+            number(write, keys::NEIGHBOUR_REQUESTS).unwrap()
+        });
+        neighbours.sum::<u64>()
+    });
+    eprintln!("{tallied} neighbours from tallies, {exact} from rows");
+    assert!(exact > 64 && tallied.abs_diff(exact) <= exact / 4);
 }
