@@ -4,7 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,DEEPSPAN_BIN,DEE
 AS_ROOT := $(if $(SUDO),--config 'target."cfg(all())".runner="$(SUDO)"')
 TEST := cargo test --locked --workspace --no-fail-fast $(AS_ROOT)
 
-.PHONY: build demo test interop lint bench bench-probe bench-replay bench-waits soak fuzz dist
+.PHONY: build demo test peers interop lint bench bench-probe bench-replay bench-waits soak fuzz dist
 
 build:
 	scripts/install-packages build
@@ -19,6 +19,11 @@ demo:
 test:
 	scripts/install-packages build test
 	$(TEST)
+
+# Builds the largest peers of `interop` ahead of it. Otherwise the first test that needs one builds it.
+peers:
+	$(TEST) --no-run --quiet
+	$(SUDO) $(TARGET)/debug/examples/build-peers
 
 # Suites that need Go, a JDK with Maven, Node, micromamba or a browser.
 interop:

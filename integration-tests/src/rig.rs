@@ -183,6 +183,10 @@ pub fn release() -> PathBuf {
         let mut cargo = Command::new(env!("CARGO"));
         cargo
             .current_dir(directory)
+            // It sees little data, so its C libraries need no optimising.
+            .env("HOST_CFLAGS", "-O0")
+            // Under sudo it is not on the path.
+            .env("RUSTC", Path::new(env!("CARGO")).with_file_name("rustc"))
             .env("CARGO_TARGET_DIR", "target")
             .env("CARGO_INCREMENTAL", "0");
         run(cargo.args(["build", "--locked", "--no-default-features"]));
