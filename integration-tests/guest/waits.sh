@@ -22,6 +22,9 @@ mkdir -m 1777 /dev/shm /run/data
 wait_until test -b /dev/nvme0n1
 mount -o noatime /dev/nvme0n1 /run/data
 
+# See Guest::boot.
+second_cpu=/sys/devices/system/cpu/cpu1/online
+echo 0 >$second_cpu
 ./deepspan --config config.yaml >deepspan.log 2>&1 &
 deepspan=$!
 trap 'cat ./*.log' EXIT
@@ -33,6 +36,7 @@ redis-server --dir /run/data --appendonly yes --appendfsync always --protected-m
 shop=$!
 has_started() { grep -q "$2" "$1" || ! kill -0 "$3"; }
 wait_until has_started deepspan.log 'Everything is ready' $deepspan
+echo 1 >$second_cpu
 wait_until grep -q 'accept connections' postgres.log
 wait_until has_started shop.log 'Debug mode' $shop
 kill -0 $deepspan $shop
@@ -42,6 +46,7 @@ wait_until test -e stop
 # Longer than the SDK holds its last spans.
 sleep 7
 busybox wget -q -O metrics http://127.0.0.1:8888/metrics
+echo 0 >$second_cpu
 kill $deepspan
 wait $deepspan
 trap - EXIT

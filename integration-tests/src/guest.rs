@@ -51,12 +51,17 @@ impl Guest {
     /// binary under test at `./deepspan`. Returns QEMU, whose output is printed if the test fails.
     #[track_caller]
     pub fn run(&self, arguments: &str, script: &Path) -> Process {
-        let mut qemu = self.boot(Command::new("env"), arguments, script);
+        // Attaching the probe patches kernel code. With a thread for each CPU, QEMU 7.2 may go on
+        // running a half-patched copy on the other CPU, and the guest panics.
+        let arguments = format!("-accel tcg,thread=single {arguments}");
+        let mut qemu = self.boot(Command::new("env"), &arguments, script);
         self.finish(&mut qemu);
         qemu
     }
 
     /// Starts what [`run`](Self::run) runs. `qemu` runs the program given as its next argument.
+    /// `arguments` choose the accelerator. If that has a thread for each CPU, `script` must take
+    /// one CPU offline while it attaches or detaches the probe.
     pub fn boot(&self, mut qemu: Command, arguments: &str, script: &Path) -> Process {
         fs::copy(script, self.path("script")).expect("the script");
         let binary = deepspan_binary().canonicalize().expect("the binary");
@@ -65,7 +70,7 @@ impl Guest {
         let share = "local,security_model=none,multidevs=remap";
         qemu.arg("qemu-system-x86_64")
             .current_dir(self.directory.path())
-            .args("-accel tcg -cpu max -smp 2 -m 1024 -nodefaults -no-reboot".split(' '))
+            .args("-cpu max -smp 2 -m 1024 -nodefaults -no-reboot".split(' '))
             .args(["-display", "none", "-serial", "stdio"])
             .args(["-virtfs", &format!("{share},path=/,mount_tag=host,readonly=on")])
             .args(["-virtfs", &format!("{share},path={work},mount_tag=work")])

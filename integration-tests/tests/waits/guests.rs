@@ -59,7 +59,8 @@ fn boot_and_score(series: &str) {
     switch.ip("tuntap add guest mode tap");
     switch.ip("link set guest master switch up");
     let devices = format!(
-        "-blockdev file,node-name=drive,cache.direct=on,filename={} -device nvme,serial=drive,drive=drive
+        "-accel tcg,thread=multi
+         -blockdev file,node-name=drive,cache.direct=on,filename={} -device nvme,serial=drive,drive=drive
          -netdev tap,id=net,ifname=guest,script=no,downscript=no -device virtio-net-pci,netdev=net,romfile=",
         image.display()
     );
