@@ -10,6 +10,7 @@ import logging
 import os
 import queue
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -126,6 +127,11 @@ if "SHOP_THREAD_POOL" in os.environ:
         (listen_host, int(listen_port)), app, 16, request_queue_size=64, timeout=600
     )
     server.keep_alive_conn_limit = None
-    server.safe_start()
+    # The server can hang when it is interrupted, so it is left running while the SDK flushes at exit.
+    serving = threading.Thread(target=server.start, daemon=True)
+    serving.start()
+    with contextlib.suppress(KeyboardInterrupt):
+        while serving.is_alive():
+            time.sleep(0.1)
 else:
     app.run(listen_host, int(listen_port), threaded=True)
