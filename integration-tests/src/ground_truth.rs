@@ -34,6 +34,14 @@ impl Stage {
         Self::start_with("127.0.0.1", KEEP_ALL)
     }
 
+    /// For a service whose requests queue for one another's I/O. If that is slow, it rightly shows
+    /// under those that waited too, while [`Score`] knows only who submitted it.
+    pub fn start_without_waits() -> Self {
+        let mut command = Command::new(rig::deepspan_binary());
+        command.arg("--set=receivers::nvme::waits::enabled=false");
+        Self::start_as(command, "127.0.0.1", KEEP_ALL)
+    }
+
     /// Listens on `address`, and keeps the traces that the tail sampling `policy` wants.
     pub fn start_with(address: &str, policy: &str) -> Self {
         Self::start_as(Command::new(rig::deepspan_binary()), address, policy)

@@ -34,7 +34,7 @@ fn a_thread_pool() {
     java.env("OTEL_JAVAAGENT_EXTENSIONS", "java/target/deepspan-context.jar");
     java.args(["-XX:TieredStopAtLevel=1", "-Xmx256m", "-cp", ".:java/target/dependency/*", "Pool"]);
 
-    let (mut publishers, mut stage) = (Publishers::default(), Stage::start());
+    let (mut publishers, mut stage) = (Publishers::default(), Stage::start_without_waits());
     publishers.add(&stage, &mut java, &[""; 0]);
     publishers.run();
     require_exact(&mut stage, "Java agent with the helper, 64 threads of one name", 1920);
