@@ -34,8 +34,8 @@ impl Stage {
         Self::start_with("127.0.0.1", KEEP_ALL)
     }
 
-    /// For a service whose requests queue for one another's I/O. If that is slow, it rightly shows
-    /// under those that waited too, while [`Score`] knows only who submitted it.
+    /// For a service whose requests queue for one another's I/O. If that is slow, a wake can put it
+    /// under other requests too, while [`Score`] knows only who submitted it.
     pub fn start_without_waits() -> Self {
         let mut command = Command::new(rig::deepspan_binary());
         command.arg("--set=receivers::nvme::waits::enabled=false");

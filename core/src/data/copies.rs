@@ -5,7 +5,7 @@ use super::Payload;
 use super::fields::request::RESOURCES;
 use super::fields::resource_group::{RESOURCE, SCOPES};
 use super::fields::scope_group::SCOPE;
-use super::wire::{self, Put, Wire};
+use super::wire::{self, Put, rewrite_each};
 
 /// The request with one copy of each, if it has more of any.
 pub(super) fn merge(payload: &Payload) -> Option<Vec<u8>> {
@@ -44,23 +44,6 @@ fn merged(message: &[u8], number: u32) -> Vec<u8> {
     let others = wire::fields(message).filter(|field| field.number != number);
     others.for_each(|field| out.extend_from_slice(field.raw));
     out
-}
-
-/// Copies `message`, but for each message in the field `number`, which `rewrite` writes.
-fn rewrite_each(
-    message: &[u8],
-    number: u32,
-    out: &mut Vec<u8>,
-    rewrite: impl Fn(&[u8], &mut Vec<u8>),
-) {
-    for field in wire::fields(message) {
-        match field.value {
-            Wire::Bytes(inner) if field.number == number => {
-                out.put_message(number, |out| rewrite(inner, out))
-            }
-            _ => out.extend_from_slice(field.raw),
-        }
-    }
 }
 
 #[cfg(test)]

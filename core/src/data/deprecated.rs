@@ -15,22 +15,16 @@ pub(super) fn migrate(request: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     let mut out = Vec::with_capacity(request.len());
-    for field in wire::fields(request) {
-        let (RESOURCES, Wire::Bytes(resource)) = (field.number, field.value) else {
-            out.extend_from_slice(field.raw);
-            continue;
-        };
+    wire::rewrite_each(request, RESOURCES, &mut out, |resource, out| {
         let is_repeat = has(resource, SCOPES);
-        out.put_message(RESOURCES, |out| {
-            for field in wire::fields(resource) {
-                match (field.number, field.value) {
-                    (OLD_SCOPES, Wire::Bytes(_)) if is_repeat => {}
-                    (OLD_SCOPES, Wire::Bytes(scope)) => out.put_bytes_field(SCOPES, scope),
-                    _ => out.extend_from_slice(field.raw),
-                }
+        for field in wire::fields(resource) {
+            match (field.number, field.value) {
+                (OLD_SCOPES, Wire::Bytes(_)) if is_repeat => {}
+                (OLD_SCOPES, Wire::Bytes(scope)) => out.put_bytes_field(SCOPES, scope),
+                _ => out.extend_from_slice(field.raw),
             }
-        });
-    }
+        }
+    });
     Some(out)
 }
 

@@ -198,6 +198,23 @@ pub fn number_field(message: &[u8], number: u32) -> u64 {
     })
 }
 
+/// Copies `message`, but for each message in the field `number`, which `rewrite` writes.
+pub(super) fn rewrite_each(
+    message: &[u8],
+    number: u32,
+    out: &mut Vec<u8>,
+    rewrite: impl Fn(&[u8], &mut Vec<u8>),
+) {
+    for field in fields(message) {
+        match field.value {
+            Wire::Bytes(inner) if field.number == number => {
+                out.put_message(number, |out| rewrite(inner, out))
+            }
+            _ => out.extend_from_slice(field.raw),
+        }
+    }
+}
+
 /// Bytes that `value` takes as a varint.
 #[inline]
 pub fn varint_len(value: u64) -> usize {

@@ -61,7 +61,6 @@ impl Dispatcher {
         let items = parcel.payload.items();
         match outcome.flatten() {
             None => return Some(parcel),
-            Some(Err(ExportError::Permanent(_))) if parcel.is_gathered => return Some(parcel),
             Some(Ok(())) => {
                 self.metrics.sent.add(items);
                 parcel.ack.succeed();
@@ -115,7 +114,7 @@ impl Dispatcher {
         }
     }
 
-    /// None if it is time to try a gathered parcel again, which its parts do each by itself.
+    /// None if a gathered parcel is to be sent again in parts: it was rejected, or its retry is due.
     async fn send_with_retries(&self, parcel: &mut Parcel) -> Option<Result<(), ExportError>> {
         let began = Instant::now();
         let mut interval =
@@ -128,6 +127,7 @@ impl Dispatcher {
                 Err(ExportError::Retryable { message, after, remaining }) => {
                     (message, after, remaining)
                 }
+                Err(ExportError::Permanent(_)) if parcel.is_gathered => return None,
                 outcome => return Some(outcome),
             };
             if let Some(remaining) = remaining {

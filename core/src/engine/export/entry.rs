@@ -15,7 +15,7 @@ pub(super) struct Entry {
 }
 
 /// Makes one request of `entries`, of which there is at least one. Those that were gathered stay in
-/// `entries`, to be sent apart if the request is rejected. Others are taken out.
+/// `entries`, to be sent apart if the request fails. Others are taken out.
 pub(super) fn combine(signal: Signal, entries: &mut Vec<Entry>) -> Parcel {
     let is_gathered = entries.len() > 1 && entries[0].may_be_gathered;
     let sender = entries[0].parcel.sender.clone();
