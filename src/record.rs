@@ -53,7 +53,7 @@ pub fn run(options: &Options, factories: &Factories) -> Result<ExitCode> {
         "
 receivers:
   otlp: {{protocols: {{grpc: {{endpoint: 'localhost:{grpc_port}'}}, http: {{endpoint: 'localhost:{http_port}'}}}}}}
-  nvme: {{devices: {}}}
+  nvme: {{devices: {}, skip_unclaimed: false}}
 processors: {{io_join: {{slow_threshold: {}ns}}}}
 exporters: {{file: {{path: {}}}, nop: }}
 service:

@@ -7,10 +7,11 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use deepspan_bpf::scratch::{AlignedBlock, Filesystem, ScratchDisk};
+use deepspan_core::data::io::keys;
 use deepspan_core::engine::Now;
 use deepspan_core::testing::{TestSpan, spans};
 use deepspan_integration_tests::block_io::read_io_spans;
-use deepspan_integration_tests::ground_truth::print_row;
+use deepspan_integration_tests::ground_truth::{number, print_row};
 use deepspan_integration_tests::process::{UnixSignal, read_spans};
 use deepspan_integration_tests::rig::{self, deepspan_binary, is_root};
 use deepspan_integration_tests::stalls::Site;
@@ -254,6 +255,28 @@ fn record_takes_a_mount_point_and_spans_and_ends_with_the_report() {
 
     let mut again = Process::spawn(&mut record(mounted.path(), port, &output));
     assert!(!again.wait().success() && again.output().contains("cannot make"));
+}
+
+#[test]
+fn record_counts_all_the_io_of_a_batch_job_that_exports_only_at_its_end() {
+    require!(is_root(), "root");
+    // Well past the allowance of a process that has sent no spans.
+    const READS: u64 = 150_000;
+    let (disk, home) = (ScratchDisk::create(1 << 20).unwrap(), tempfile::tempdir().unwrap());
+    let (port, output) = (free_port(), home.path().join("job.jsonl"));
+    let mut recording = Process::spawn(&mut record(disk.name(), port, &output));
+    recording.wait_for_output("Recording");
+    let (file, mut block) = (disk.open_direct().unwrap(), AlignedBlock::default());
+    let start_ns = Now::read().wall_ns;
+    (0..READS).for_each(|_| file.read_exact_at(&mut block.0, 0).unwrap());
+    let job = TestSpan::new(1, 1).times(start_ns, Now::read().wall_ns);
+    let tid = rustix::thread::gettid().as_raw_pid();
+    http::send_spans(port, spans([job.attribute("thread.os_id", tid)]));
+    recording.signal(UnixSignal::INT);
+    assert!(recording.wait().success());
+    let count = read_spans(&output).iter().find_map(|span| number(span, keys::IO_COUNT)).unwrap();
+    // A virtual machine's kernel skips the tracepoint of a few completions.
+    assert!((READS * 99 / 100..=READS).contains(&count), "{count}");
 }
 
 #[test]
