@@ -65,14 +65,21 @@ mod bench {
         ("Lost", 0),
     ];
 
+    /// The most of all CPU that the probe should take at its default settings.
+    const TARGET_PERCENT: f64 = 4.0;
+    const SHARE_COLUMN: usize = 5;
+
     pub fn run(options: Options) -> Result<()> {
         ensure!(options.rounds > 0, "--rounds must be positive");
         let disk = ScratchDisk::create(256 << 20)?;
         disk.set_queue("nomerges", "2")?;
         fio(&disk, "--rw=write --bs=1m")?;
         let _timing = deepspan_bpf::time_programs().context("cannot enable BPF statistics")?;
-        println!("| Workers | Case | {} |", COLUMNS.map(|(name, _)| name).join(" | "));
-        println!("|--:|---|{}", "--:|".repeat(COLUMNS.len()));
+        println!(
+            "| Workers | Case | {} | Target | Met |",
+            COLUMNS.map(|(name, _)| name).join(" | ")
+        );
+        println!("|--:|---|{}--:|---|", "--:|".repeat(COLUMNS.len()));
         options.workers.iter().try_for_each(|workers| compare(&disk, *workers, &options))
     }
 
@@ -88,13 +95,20 @@ mod bench {
         }
         for ((name, _), results) in cases.iter().zip(&mut results) {
             print!("| {workers} | {name} |");
+            let mut figures = [0.0; COLUMNS.len()];
             for (column, (title, decimals)) in COLUMNS.into_iter().enumerate() {
                 results.sort_by(|a, b| a[column].total_cmp(&b[column]));
                 // A loss in any run is shown.
                 let rank = if title == "Lost" { results.len() - 1 } else { results.len() / 2 };
-                print!(" {:.decimals$} |", results[rank][column]);
+                figures[column] = results[rank][column];
+                print!(" {:.decimals$} |", figures[column]);
             }
-            println!();
+            if name.starts_with("traces") {
+                let verdict = if figures[SHARE_COLUMN] <= TARGET_PERCENT { "yes" } else { "no" };
+                println!(" ≤ {TARGET_PERCENT} | {verdict} |");
+            } else {
+                println!(" | |");
+            }
         }
         Ok(())
     }

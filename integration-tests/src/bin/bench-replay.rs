@@ -20,6 +20,8 @@ use rustix::time::{ClockId, clock_gettime};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Runs of each case; the median is reported.
+const ROUNDS: usize = 3;
 const STEP: Duration = Duration::from_millis(50);
 const STEPS: u64 = 400;
 /// 256,000 rows a second.
@@ -111,7 +113,8 @@ fn cpu_seconds() -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
-fn replay(load: &Load) -> Result<()> {
+/// Returns millions of rows a CPU-second, and the bytes held for each row.
+fn replay(load: &Load) -> Result<(f64, f64)> {
     let (mut join, mut sampler) = (harness("io_join", JOIN)?, harness("tail_sampling", SAMPLER)?);
     let metrics = join.context.metrics.clone();
     let count = |name: &str, labels| metrics.total(&format!("deepspan_io_join_{name}"), labels);
@@ -150,9 +153,7 @@ fn replay(load: &Load) -> Result<()> {
     let joined = count("rows", &[("outcome", "joined")]);
     ensure!(count("rows", &[]) == total, "some rows have no fate");
     ensure!(joined == if load.case == Case::Untraced { 0.0 } else { total }, "{joined} joined");
-    let (case, threads, millions) = (load.case, load.threads.len(), total / spent / 1e6);
-    println!("| {case:?} | {threads} | {millions:.1} | {bytes_per_row:.1} |");
-    Ok(())
+    Ok((total / spent / 1e6, bytes_per_row))
 }
 
 fn read_recording(path: &str) -> Result<Vec<IoRow>> {
@@ -202,8 +203,12 @@ fn main() -> Result<()> {
     );
     for case in [Case::Untraced, Case::Thread, Case::Context] {
         for threads in [8, 80] {
-            let threads = (1..=threads).map(|tid| io_source(PID, tid)).collect();
-            replay(&Load { case, recording: recording.clone(), threads })?;
+            let sources = (1..=threads).map(|tid| io_source(PID, tid)).collect();
+            let load = Load { case, recording: recording.clone(), threads: sources };
+            let mut runs = (0..ROUNDS).map(|_| replay(&load)).collect::<Result<Vec<_>>>()?;
+            runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let (millions, bytes_per_row) = runs[ROUNDS / 2];
+            println!("| {case:?} | {threads} | {millions:.1} | {bytes_per_row:.1} |");
         }
     }
     Ok(())
