@@ -36,5 +36,6 @@ fn the_tutorial_ends_in_a_verdict() {
     );
     let (_, trace) = output.split_once("└─ save order").expect(&output);
     assert!(trace.contains("├─ block write") && trace.contains("\n  → "), "{trace}");
-    assert!(fs::read_to_string(mounted.path().join("shop.html")).unwrap().contains("save order"));
+    let html = fs::read_to_string(mounted.path().join("shop.html")).unwrap();
+    assert!(html.contains("save order") && html.contains(r#""verdicts":[{"#));
 }
