@@ -34,14 +34,6 @@ impl Stage {
         Self::start_with("127.0.0.1", KEEP_ALL)
     }
 
-    /// For a service whose requests queue for one another's I/O. If that is slow, a wake can put it
-    /// under other requests too, while [`Score`] knows only who submitted it.
-    pub fn start_without_waits() -> Self {
-        let mut command = Command::new(rig::deepspan_binary());
-        command.arg("--set=receivers::nvme::waits::enabled=false");
-        Self::start_as(command, "127.0.0.1", KEEP_ALL)
-    }
-
     /// Listens on `address`, and keeps the traces that the tail sampling `policy` wants.
     pub fn start_with(address: &str, policy: &str) -> Self {
         Self::start_as(Command::new(rig::deepspan_binary()), address, policy)
@@ -137,11 +129,17 @@ pub struct Score {
 impl Score {
     #[track_caller]
     pub fn of(spans: &Spans) -> Self {
+        Self::among(spans.iter())
+    }
+
+    /// Like [`of`](Self::of), for some of the spans.
+    #[track_caller]
+    pub fn among<'a>(spans: impl Iterator<Item = SpanRef<'a>> + Clone) -> Self {
         let claim = |span| Some((true_offset(span)?, span.context()));
-        let truth: HashMap<u64, SpanContext> = spans.iter().filter_map(claim).collect();
+        let truth: HashMap<u64, SpanContext> = spans.clone().filter_map(claim).collect();
         let mut score = Self { expected: truth.len(), ..Self::default() };
         let mut seen = HashSet::new();
-        for io in spans.iter().filter(|span| span.scope.is_hardware()) {
+        for io in spans.filter(|span| span.scope.is_hardware()) {
             let Some(offset) = number(io, keys::OFFSET) else { continue };
             let owner = truth.get(&offset);
             // A slow one also leaves by itself, if its process has yet to send a span.

@@ -4,8 +4,9 @@
 use std::fs;
 use std::process::Command;
 
-use deepspan_integration_tests::ground_truth::Stage;
-use deepspan_integration_tests::publishers::{Publishers, require_exact};
+use deepspan_core::data::io::keys;
+use deepspan_integration_tests::ground_truth::{Score, Stage, TRUTH_OFFSET, number};
+use deepspan_integration_tests::publishers::Publishers;
 use deepspan_integration_tests::{require, rig};
 
 const APP: &str = "integration-tests/apps/java/Pool.java";
@@ -34,8 +35,23 @@ fn a_thread_pool() {
     java.env("OTEL_JAVAAGENT_EXTENSIONS", "java/target/deepspan-context.jar");
     java.args(["-XX:TieredStopAtLevel=1", "-Xmx256m", "-cp", ".:java/target/dependency/*", "Pool"]);
 
-    let (mut publishers, mut stage) = (Publishers::default(), Stage::start_without_waits());
+    let (mut publishers, mut stage) = (Publishers::default(), Stage::start());
     publishers.add(&stage, &mut java, &[""; 0]);
     publishers.run();
-    require_exact(&mut stage, "Java agent with the helper, 64 threads of one name", 1920);
+    stage.collector.print_counts();
+    let spans = stage.finish();
+    let (waited, submitted): (Vec<_>, Vec<_>) =
+        spans.iter().partition(|span| span.attributes().get(keys::JOIN_VIA).is_some());
+    let score = Score::among(submitted.iter().copied());
+    score.require("Java agent with the helper, 64 threads of one name", 1920, 1.0, 0.99);
+    assert_eq!(score.methods, [("context".to_owned(), score.right)].into());
+
+    // If a read of the second pool is slow, the requests queued for that pool waited for it too.
+    let by_second_pool = |offset: Option<u64>| offset.is_some_and(|it| it / 4096 % 8 == 4);
+    for io in waited {
+        let parent = submitted.iter().find(|span| span.span_id == io.parent_span_id).unwrap();
+        assert!(by_second_pool(number(io, keys::OFFSET)), "{:?}", io.decode());
+        assert!(by_second_pool(number(*parent, TRUTH_OFFSET)), "{:?}", parent.decode());
+        assert!(parent.start_ns <= io.start_ns && io.end_ns <= parent.end_ns);
+    }
 }
